@@ -79,6 +79,7 @@ nav:
       - explanation/personalization.md
       - explanation/engine.md
       - explanation/auto.md
+      - explanation/trees.md
       - explanation/training-alone.md
       - explanation/uncertainty.md
       - explanation/survey.md

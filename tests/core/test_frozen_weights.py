@@ -131,7 +131,7 @@ def test_every_method_leaves_frozen_parameters_as_they_are(layer):
     model = nn.Sequential(nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 5), nn.Tanh(), nn.Linear(5, 2))
     frozen = model[layer].requires_grad_(False).weight
     rewrite_the_head = {"fedcp", "fedproto", "fedrod", "fedala"} if layer else set()
-    methods = [name for name in built_in() if name not in {"mocha", "faug", *rewrite_the_head}]
+    methods = [name for name in built_in() if name not in {"mocha", "faug", "trees", *rewrite_the_head}]
     big = tailorfed.load({name: rows(seed, 60) for seed, name in enumerate("abc")})
     options = {"model": model, "rounds": 2, "executor": "reference", "baselines": False, "quiet": True}
     options["budget"] = 0.001

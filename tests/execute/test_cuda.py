@@ -20,7 +20,8 @@ from tailorfed.store.checkpoint import Checkpoint
 # Not `need`: CI has no GPU either.
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU and PyTorch with CUDA")
 
-each_method = pytest.mark.parametrize("name", built_in())
+NETWORKS = {name: kind for name, kind in built_in().items() if name != "trees"}  # trees grow on the CPU
+each_method = pytest.mark.parametrize("name", NETWORKS)
 each_executor = pytest.mark.parametrize("executor", ["auto", "reference"])
 # The last round is the only one scored, so rounding cannot change which is kept.
 OPTIONS = {"rounds": 3, "eval_every": 3, "batch_size": 8, "lr": 0.02, "baselines": False, "quiet": True}
@@ -79,7 +80,7 @@ def assert_as_on_the_cpu(data, methods, executor="auto", atol=2e-5, compiles=Tru
 
 
 @each_executor
-@pytest.mark.parametrize(("name", "task"), [(name, task) for name, kind in built_in().items() for task in kind.tasks])
+@pytest.mark.parametrize(("name", "task"), [(name, task) for name, kind in NETWORKS.items() for task in kind.tasks])
 def test_every_method_gives_the_weights_of_the_cpu(name, task, executor, captures):
     assert_as_on_the_cpu(rows(task=task), name, executor, model="mlp:8")
     assert bool(captures) == (executor == "auto")
@@ -190,7 +191,7 @@ def test_states_that_spill_to_disk_change_nothing(name, monkeypatch):
     assert_same_run(train(data, name, "cuda", **options), in_memory)
 
 
-@pytest.mark.parametrize("name", sorted(built_in().keys() - {"mocha", "auto"}))  # no step size; side by side already
+@pytest.mark.parametrize("name", sorted(NETWORKS.keys() - {"mocha", "auto"}))  # no step size; side by side already
 def test_variants_side_by_side(name, monkeypatch):
     left_out, advance = [], together._advance
     monkeypatch.setattr(together, "_advance", lambda *given: left_out.append(advance(*given)) or left_out[-1])

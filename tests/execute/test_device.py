@@ -54,7 +54,7 @@ def replies_of_a_round(method, kind):
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["reference", "auto"])
-@pytest.mark.parametrize("name", sorted(built_in().keys() - {"auto"}))  # it chooses by values, and here are none
+@pytest.mark.parametrize("name", sorted(built_in().keys() - {"auto", "trees"}))  # they choose by values
 def test_a_round_stays_on_the_device(name, kind):
     settings = {"warm_epochs": 0} if name == "data-sharing" else {}  # its warm-up reads the public labels
     replies = replies_of_a_round(built_in()[name](**settings), kind)

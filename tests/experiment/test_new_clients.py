@@ -23,6 +23,7 @@ from tailorfed.models.analysis.fgsm import attacked_outputs
 from tailorfed.models.build import build_architecture
 
 QUICK = {"rounds": 2, "model": "mlp:4", "executor": "reference", "threads": 1, "quiet": True}
+NETWORKS = [name for name in built_in() if name != "trees"]  # which --fgsm refuses; test_trees.py has its new client
 
 
 def arrays(clients="abcde", rows=16):
@@ -50,10 +51,10 @@ def of_every_method():
     data = arrays("abde", rows=12)
     options = {"new_clients": "d,e", "shots": 5, "adapt_rounds": 2, "metric": "log-loss", "fgsm": 0.1}
     options["show_small_clients"] = True
-    return data, tailorfed.run(data, list(map(quick, built_in())), **options, **QUICK | {"rounds": 1})
+    return data, tailorfed.run(data, list(map(quick, NETWORKS)), **options, **QUICK | {"rounds": 1})
 
 
-@pytest.mark.parametrize("name", built_in())
+@pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.xdist_group("new clients")
 def test_every_method_serves_a_new_client_and_adapt_gives_the_model_that_was_scored(of_every_method, name):
     data, result = of_every_method

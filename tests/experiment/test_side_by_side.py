@@ -46,7 +46,7 @@ def assert_as_alone(variants, **options):
     "name",
     [
         pytest.param(name, marks=[pytest.mark.long] * (name not in ("fedavg", "ditto", "fedamp", "fedasync")))
-        for name in sorted(built_in().keys() - {"mocha", "auto"})  # no step size; side by side already
+        for name in sorted(built_in().keys() - {"mocha", "auto", "trees"})  # no step size; side by side already
     ],
 )
 def test_step_sizes_of_every_method(name, attempts):

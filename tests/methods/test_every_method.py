@@ -133,6 +133,7 @@ REFUSED = {("mocha", "lr"), ("perfit", "offload")}  # or, as the latter, meant t
 REFUSED |= {("fedcp", "images"), ("auto", "edition")}
 REFUSED |= {("cda-fedavg", own) for own in ("lam", "margin", "memory", "rehearsals")}  # they act in a stream
 REFUSED |= {("fedavg", "tune"), ("local", "tune"), ("local", "own_scaling")}  # test_alone.py has them, in runs
+REFUSED |= {("trees", field.name) for field in fields(built_in()["trees"])}  # test_trees.py has enough rows for them
 SETTINGS = [(name, field.name) for name, kind in built_in().items() for field in fields(kind)]
 
 each_method = pytest.mark.parametrize("name", built_in())
@@ -180,7 +181,7 @@ def test_neither_test_rows_nor_scoring_between_rounds_changes_a_weight(name):
     assert_same(models, scored(method, SCENARIO, COHORTS[:2]), 0)
 
 
-@each_method
+@pytest.mark.parametrize("name", [name for name in built_in() if name != "trees"])  # whose weights change their shapes
 def test_clients_of_one_row_or_about_one_batch_all_train(name):
     scenario = with_public(labelled(sizes=(1, 2, 3, 5), lr=0.05))
     turns = 4 if name == "fedbuff" else 1  # to fill its buffer

@@ -36,6 +36,19 @@ def test_a_learner_without_gradients_runs_under_the_default_hidden_sum(coordinat
 
 
 @pytest.mark.long
+def test_trees_under_the_default_hidden_sum_are_those_of_the_simulation(coordinator, tmp_path):
+    files = write_sites(shops(600), tmp_path / "shops", column="shop")
+    results = coordinator.train("t", files, "--target", "sales", "--rounds", 12, "--method", "trees", "--no-baselines")
+    data = tailorfed.load(tmp_path / "shops", target="sales")
+    simulated = tailorfed.run(data, "trees", rounds=12, baselines=False, quiet=True)
+    assert_same_predictions(results, simulated, files, "trees", rtol=1e-5)
+    for result in results.values():
+        assert result.stored.predictor(0, "trees").weights["shared.splits"].sum() > 10
+        disclosure = json.loads((result.path / "disclosure.json").read_text())
+        assert any("about 5 other people" in line for line in disclosure["coordinator_reads_only_in_totals"])
+
+
+@pytest.mark.long
 def test_auto_runs_through_an_edge_with_a_device_profile(coordinator, tmp_path):
     files = write_sites(shops(), tmp_path / "shops", column="shop")
     options = ["--target", "sales", "--rounds", 6, "--model", "linear", "--set", "auto.folds=2", "--no-secure-sum"]

@@ -18,6 +18,11 @@ from tailorfed.execute.stacked.backend import StackedBackend
 _allowed_threads = [1]  # a stack, onto which each running executor pushes the threads that it may use
 
 
+def allowed_threads() -> int:
+    """Returns how many threads the running executor may use."""
+    return _allowed_threads[-1]
+
+
 @contextmanager
 def on_all_threads() -> Iterator[None]:
     """Gives PyTorch all allowed threads, for large work between rounds while the executor's threads are idle."""

@@ -59,6 +59,7 @@ from tailorfed.methods.similar_clients.flhc import FLHC
 from tailorfed.methods.similar_clients.heurfedamp import HeurFedAMP
 from tailorfed.methods.similar_clients.hypcluster import HypCluster
 from tailorfed.methods.similar_clients.mocha import Mocha
+from tailorfed.methods.trees.method import BoostedTrees
 
 __all__ = [
     "APFL",
@@ -69,6 +70,7 @@ __all__ = [
     "Adam",
     "Auto",
     "Batch",
+    "BoostedTrees",
     "CDAFedAvg",
     "Centralized",
     "Client",

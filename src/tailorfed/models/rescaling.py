@@ -59,9 +59,16 @@ def input_folder(model: Architecture) -> InputFolder | None:
     return folder if _agree(folded, model.outputs(weights, (x - center) / scale)) else None
 
 
-def target_folder(model: Architecture) -> TargetFolder | None:
-    if "target_shift" in model.initial and "target_scale" in model.initial:
+def named_target_folder(weights: Weights) -> TargetFolder | None:
+    """Returns the folder of a model that keeps weights for just this purpose."""
+    if "target_shift" in weights and "target_scale" in weights:
         return TargetFolder(("target_shift", "target_scale"), "target_shift")
+    return None
+
+
+def target_folder(model: Architecture) -> TargetFolder | None:
+    if named := named_target_folder(model.initial):
+        return named
     weights = _probe_weights(model)
     layers = [
         name.removesuffix("bias") for name, tensor in weights.items() if name.endswith("bias") and tensor.shape == (1,)

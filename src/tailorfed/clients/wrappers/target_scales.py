@@ -16,7 +16,7 @@ from tailorfed.core.steps.batch import Examples
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.wild_targets import tamed
-from tailorfed.models.rescaling import target_folder
+from tailorfed.models.rescaling import named_target_folder, target_folder
 
 _FAR = 8  # times the shared scale, or as small a part of it
 _DOUBT = 6  # over the root of the rows, added to log(_FAR): a few rows of a long tail may lie close together by chance
@@ -73,7 +73,7 @@ class LocalTargetScales(ClientWrapper):
 
     def _on_shared_scale(self, sink: ModelSink) -> ModelSink:
         def add(client: int, weights: Weights) -> None:
-            folder = self._folders[self.plan.model_of[client]]
+            folder = named_target_folder(weights) or self._folders[self.plan.model_of[client]]
             assert folder
             sink(client, folder.fold(weights, *self._scales[client].tolist()))
 

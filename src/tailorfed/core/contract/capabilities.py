@@ -269,6 +269,12 @@ class BringsClient(Protocol):
         """A subclass of `Client`, or anything else that makes one from a `ClientSetup`. None is the ordinary client."""
 
 
+class NeedsRounds(Protocol):
+    """A method whose rounds are so small that it needs `usual_rounds` of them, unless the user gives a number."""
+
+    usual_rounds: ClassVar[int]
+
+
 class ScalesTargets(Protocol):
     """A method whose clients each standardize a numeric target by their own rows."""
 

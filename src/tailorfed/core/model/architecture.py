@@ -51,6 +51,14 @@ class WeightRoles(NamedTuple):
     personal: frozenset[str]
 
 
+class ColumnInputs(NamedTuple):
+    """The inputs that encode one column of a table. They lie side by side."""
+
+    kind: str
+    inputs: int
+    flags_missing: bool  # whether the last of them is 1 where the value is missing
+
+
 class _ModuleState:
     """What hooks record of a module's last pass. Several architectures may share one module."""
 
@@ -90,10 +98,12 @@ class Architecture:
         takes_tokens: Whether any input holds whole numbers that are not measurements.
         resizable: The names of tensors whose shape follows the client, such as the nodes of its trees.
         reads_table: Whether the inputs are a table's columns, scaled by all clients together.
+        columns: A table's columns, in the order of their inputs.
     """
 
     resizable: frozenset[str] = frozenset()
     reads_table: bool = False
+    columns: tuple[ColumnInputs, ...] = ()
 
     def __init__(self, module: nn.Module, head_layers: Sequence[str], example: Tensor, name: str = "") -> None:
         self.name = name

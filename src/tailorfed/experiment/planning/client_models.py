@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from torch import Tensor, nn
 
-from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.model.architecture import Architecture, ColumnInputs
 from tailorfed.core.model.signature import InputTensor
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
@@ -86,6 +86,10 @@ def build_for(
     example = example_rows(schema.input_shape, has_tokens, inputs).to(device)
     model = build_architecture(spec, example, schema.outputs, seed=seed, head=head, inputs=inputs, frozen=frozen)
     model.reads_table = schema.inputs.kind == "table"
+    model.columns = tuple(
+        ColumnInputs(column.kind, len(column.feature_names), getattr(column, "flag_missing", False))
+        for column in getattr(schema.inputs, "columns", ())
+    )
     return model
 
 

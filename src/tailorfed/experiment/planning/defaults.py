@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from tailorfed.clients.wrappers.target_scales import is_far_from_shared_scale
+from tailorfed.core.contract.capabilities import NeedsRounds, capability
 from tailorfed.core.contract.method import Method
 from tailorfed.core.steps.optimizer_names import find_optimizer
 from tailorfed.data.federation import Federation
@@ -66,8 +67,11 @@ def settle_from_sums(
     else:
         metric = choose_metric(settings.evaluation.metric, task)
     rounds = _rounds(settings, sizes)
-    if any(method.selects_itself for method in methods):
-        rounds = max(rounds, _SEARCH_ROUNDS)
+    for method in methods:
+        if method.selects_itself:
+            rounds = max(rounds, _SEARCH_ROUNDS)
+        if needs := capability(method, NeedsRounds):
+            rounds = max(rounds, needs.usual_rounds)
     chosen = {
         "metric": metric.name,
         "rounds": settings.training.rounds or rounds,

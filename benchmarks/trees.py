@@ -1,0 +1,173 @@
+"""`trees` at its defaults: on real tables against LightGBM and CatBoost, timed against LightGBM, and in a real team.
+
+Run it as `python -m benchmarks.trees`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any
+
+import lightgbm
+import numpy as np
+import pandas as pd
+
+import tailorfed
+from benchmarks import data_files, real_tables
+from benchmarks.auto import predictions_of
+from benchmarks.output import chosen, machine, print_table, say
+from tailorfed.data.federation import Federation
+from tailorfed.experiment.planning.client_models import build_for
+from tailorfed.methods import BoostedTrees
+from tailorfed.methods.trees.columns import MISSING, Coder, are_categories, describe_columns
+
+_MORE_TABLES = {
+    "hotel-rates": ("bookings.csv.xz", {"client": "market_segment", "target": "avg_price_per_room"}),
+    "rand-health": ("visits.csv.xz", {"client": "site", "target": "mdvis", "task": "regression"}),
+    "stroke-trial": ("outcome.csv.xz", {"client": "COUNTRY", "target": "dead_or_dependent"}),
+}
+_TIMED_ROWS = 100_000
+_TIMED_COLUMNS = 20
+
+
+def load(name: str, data_dir: Path) -> tailorfed.Dataset:
+    if name not in _MORE_TABLES:
+        return real_tables.load(name, data_dir)
+    file, options = _MORE_TABLES[name]
+    return tailorfed.load(data_dir / name / file, test_share=0.3, **options)
+
+
+def frame_of(federation: Federation, x: np.ndarray, binned: bool) -> pd.DataFrame:
+    """The columns that `trees` splits, with real categories and gaps. If `binned`, numbers are on its grid."""
+    import torch
+
+    described = describe_columns(build_for("linear", federation.schema, seed=0, head=()))
+    codes = Coder(described).bytes_of(torch.from_numpy(x))
+    numbers = codes if binned else x[:, described["columns"][:, 1]]
+    frame = pd.DataFrame(np.where(codes == MISSING, np.nan, numbers)).add_prefix("x")
+    for column in np.flatnonzero(are_categories(described)):
+        frame[f"x{column}"] = pd.Categorical(codes[:, column], range(256))
+    return frame
+
+
+def predicted_by(model: Any, frame: pd.DataFrame, federation: Federation) -> np.ndarray:
+    if not federation.schema.task.has_classes:
+        return model.predict(frame)[:, None]
+    return model.predict_proba(frame) @ np.eye(federation.schema.outputs)[model.classes_]
+
+
+def lightgbm_error(federation: Federation, seed: int) -> float:
+    """LightGBM on the same bins and training rows, without the client. Like `trees` it stops on the validation rows."""
+    train, val, test = (frame_of(federation, rows.x, binned=True) for rows in _splits(federation))
+    kind = lightgbm.LGBMClassifier if federation.schema.task.has_classes else lightgbm.LGBMRegressor
+    model = kind(n_estimators=200, random_state=seed, n_jobs=1, verbose=-1)
+    stopping = [lightgbm.early_stopping(30, verbose=False)]
+    model.fit(train, federation.train.y, eval_X=val, eval_y=federation.val.y, callbacks=stopping)
+    return real_tables.error(predicted_by(model, test, federation), federation)
+
+
+def catboost_error(federation: Federation, seed: int) -> float:
+    """CatBoost at its defaults, on all training and validation rows in one place, with the client as a category."""
+    import catboost
+
+    train, val, test = (
+        frame_of(federation, rows.x, binned=False).assign(client=pd.Categorical(rows.owners))
+        for rows in _splits(federation)
+    )
+    categories = list(train.select_dtypes("category"))
+    known, test = (frame.astype(dict.fromkeys(categories, int)) for frame in (pd.concat([train, val]), test))
+    kind = catboost.CatBoostClassifier if federation.schema.task.has_classes else catboost.CatBoostRegressor
+    model = kind(cat_features=categories, random_seed=seed, thread_count=1, verbose=False, allow_writing_files=False)
+    model.fit(known, np.concatenate([federation.train.y, federation.val.y]))
+    return real_tables.error(predicted_by(model, test, federation), federation)
+
+
+def _splits(federation: Federation) -> tuple[Any, ...]:
+    return federation.train, federation.val, federation.test
+
+
+def trees_error(data: tailorfed.Dataset, federation: Federation, seed: int, **settings: Any) -> tuple[float, float]:
+    """The error, and a client's MB in both directions. A number is as large under a secure sum as it is here."""
+    result = tailorfed.run(data, BoostedTrees(**settings), seed=seed, baselines=False, threads=1, quiet=True)
+    traffic = sum(result.results["methods"]["trees"]["bytes"].values()) / len(federation.clients) / 1e6
+    return real_tables.error(predictions_of(result, "trees", federation), federation), traffic
+
+
+def tables(given: argparse.Namespace) -> None:
+    rows = []
+    for name in chosen(given.tables, [*_MORE_TABLES, *real_tables.TABLES]):
+        data = load(name, given.data_dir)
+        splits = []
+        for seed in range(given.first_split, given.first_split + given.splits):
+            federation = data.prepare(seed)
+            ours, traffic = trees_error(data, federation, seed)
+            shared, _ = trees_error(data, federation, seed, personal_stage=False)
+            splits.append([ours, catboost_error(federation, seed), shared, lightgbm_error(federation, seed), traffic])
+            say(f"{name}, split {seed}: {splits[-1]}")
+        ours, catboost, shared, light, traffic = np.mean(splits, axis=0)
+        ratios = (f"{ratio:.3f}" for ratio in (ours / catboost, shared / light))
+        rows.append([name, f"{ours:#.4g}", f"{catboost:#.4g}", *ratios, f"{traffic:.1f}"])
+    print_table(["Table", "trees", "CatBoost", "trees / CatBoost", "Shared trees / LightGBM", "MB a client"], rows)
+
+
+def made_up(has_classes: bool) -> pd.DataFrame:
+    """Friedman's first function of five columns, beside others of which some add a little."""
+    random = np.random.default_rng(0)
+    x = random.random((_TIMED_ROWS, _TIMED_COLUMNS))
+    y = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2 + 10 * x[:, 3] + 5 * x[:, 4]
+    y += np.sin(6 * x[:, 5:12]).sum(axis=1) + random.normal(size=len(x))
+    frame = pd.DataFrame(x).add_prefix("x")
+    return frame.assign(y=y > np.median(y) if has_classes else y, site=random.integers(10, size=len(x)))
+
+
+def timed(given: argparse.Namespace) -> None:
+    """Processor seconds with one thread, from encoded rows to test predictions, with as many trees on both sides."""
+    from tailorfed.experiment.training.comparison import Comparison
+
+    spent = []
+    train_one = Comparison._train_one
+
+    def timed_training(*arguments: Any, **options: Any) -> Any:
+        start = time.process_time()
+        outcome = train_one(*arguments, **options)
+        spent.append(time.process_time() - start)
+        return outcome
+
+    Comparison._train_one = timed_training  # type: ignore[method-assign]
+    rows = []
+    for has_classes in (False, True):
+        data = tailorfed.load(made_up(has_classes), client="site", target="y")
+        federation = data.prepare(0)
+        kind = lightgbm.LGBMClassifier if has_classes else lightgbm.LGBMRegressor
+        for is_personal in (False, True):
+            ours, _ = trees_error(data, federation, 0, personal_stage=is_personal)
+            rows.append(
+                ["classes" if has_classes else "numbers", f"trees, personal_stage={is_personal}", spent[-1], ours]
+            )
+        for trees in (100, 200):
+            start = time.process_time()
+            model = kind(n_estimators=trees, n_jobs=1, verbose=-1).fit(federation.train.x, federation.train.y)
+            error = real_tables.error(predicted_by(model, federation.test.x, federation), federation)
+            rows.append([rows[-1][0], f"LightGBM, {trees} trees", time.process_time() - start, error])
+    cells = [[target, learner, f"{seconds:.2f}", f"{error:#.4g}"] for target, learner, seconds, error in rows]
+    print_table(["Target", "Learner", "Processor seconds", "Error"], cells)
+    print(f"\n{machine()}.")
+
+
+def main() -> None:
+    parts = {"tables": tables, "time": timed}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", metavar="NAME,...", help=", ".join(parts))
+    parser.add_argument("--tables", metavar="NAME,...", help=", ".join([*_MORE_TABLES, *real_tables.TABLES]))
+    parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--first-split", type=int, default=0)
+    data_files.add_data_options(parser)
+    given = parser.parse_args()
+    for name in chosen(given.only, list(parts)):
+        parts[name](given)
+
+
+if __name__ == "__main__":
+    main()

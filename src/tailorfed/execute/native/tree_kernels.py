@@ -1,0 +1,187 @@
+"""The two loops in which growing trees spends its time: moving rows down trees, and summing them into histograms.
+
+A row is a byte for each column. A tree has at most 256 nodes, so no byte can index past a table.
+"""
+
+from __future__ import annotations
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from tailorfed.execute.choice import allowed_threads
+from tailorfed.execute.native.machine import compile_source
+
+_STEPS_PER_THREAD = 500_000  # on less, starting a thread costs more than it gains
+
+
+class TreeTables(NamedTuple):
+    """Trees as tables by node. A leaf is its own left child, and sends nothing right."""
+
+    left: np.ndarray  # uint8 [trees, 256]; the right child is the next node
+    column: np.ndarray  # int32 [trees, 256]
+    goes_right: np.ndarray  # uint8 [trees, 256, 32]: a bit for each code, the lowest first
+
+
+class HistogramTables(NamedTuple):
+    """Where a row is added: in each of its tree's columns, at `node_start[tree, node] + cell[column, code]`."""
+
+    node_start: np.ndarray  # int64 [trees, 256]; -1 for a node without a histogram
+    first_column: np.ndarray  # int64 [trees + 1], into `column` and `cell`
+    column: np.ndarray  # int32 [asked]
+    cell: np.ndarray  # int32 [asked, 256]
+    size: int
+
+
+def descend(codes: np.ndarray, tables: TreeTables, at: np.ndarray, steps: np.ndarray) -> None:
+    """Moves the nodes `at` [trees, rows] down each tree, in place, by its number of `steps`."""
+    _check_columns(tables.column, codes)
+    arguments = [_of(codes, np.uint8), _of(at, np.uint8), _of(tables.left, np.uint8), _of(tables.column, np.int32)]
+    arguments += [_of(tables.goes_right, np.uint8), _of(steps, np.int64)]
+    _run("descend", arguments, codes.shape, len(at), len(codes) * int(steps.sum()))
+
+
+def histograms(codes: np.ndarray, tables: HistogramTables, at: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """Returns the sums of `words` in each cell. They are int64 [rows], or [trees, rows] if each tree has its own."""
+    _check_columns(tables.column, codes)
+    sums = np.zeros(tables.size, np.int64)
+    arguments = [_of(codes, np.uint8), _of(at, np.uint8), _of(words, np.int64), _of(tables.node_start, np.int64)]
+    arguments += [_of(tables.first_column, np.int64), _of(tables.column, np.int32), _of(tables.cell, np.int32), sums]
+    words_per_tree = len(codes) if words.ndim == 2 else 0
+    _run("histograms", arguments, (*codes.shape, words_per_tree), len(at), len(codes) * len(tables.column))
+    return sums
+
+
+def _of(array: np.ndarray, kind: type) -> np.ndarray:
+    if array.dtype != kind or not array.flags.c_contiguous:
+        raise TypeError(f"a kernel needs contiguous {np.dtype(kind)}, not {array.dtype}")
+    return array
+
+
+def _check_columns(columns: np.ndarray, codes: np.ndarray) -> None:
+    if columns.size and not 0 <= columns.min() <= columns.max() < codes.shape[1]:
+        raise ValueError("a tree reads a column that the data does not have")
+
+
+def _run(name: str, arrays: list[np.ndarray], sizes: tuple[int, ...], trees: int, steps: int) -> None:
+    """Calls a kernel on all trees. Each thread has its own trees, and so its own part of the result."""
+    if not steps:
+        return
+    kernel = compile_source(_SOURCE).function(name)
+    pointers = np.array([array.ctypes.data for array in arrays], np.uint64)
+    numbers = np.array(sizes, np.int64)
+
+    def run_trees(span: tuple[int, int]) -> int:
+        return kernel(pointers.ctypes.data, numbers.ctypes.data, *span)
+
+    threads = min(allowed_threads(), trees, steps // _STEPS_PER_THREAD)
+    if threads < 2:
+        run_trees((0, trees))
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(run_trees, itertools.pairwise(range(trees + 1))))
+
+
+def _function(name: str, pointers: str, numbers: str, *body: str) -> str:
+    """Returns LLVM's text for a function that runs `body` for each `%tree` of a span."""
+    lines = [f"define i64 @{name}(ptr %pointers, ptr %numbers, i64 %first, i64 %last) {{"]
+    lines += [_load(pointer, "ptr", "%pointers", place) for place, pointer in enumerate(pointers.split())]
+    lines += [_load(number, "i64", "%numbers", place) for place, number in enumerate(numbers.split())]
+    return "\n".join([*lines, _loop("tree", "%first", "%last", *body), "ret i64 0", "}"])
+
+
+def _loop(counter: str, start: str, stop: str, *body: str) -> str:
+    """Returns a loop. Its body may jump to `counter.end` to go on with the next."""
+    text = "\n".join(body)
+    return f"""br label %{counter}.entry
+{counter}.entry:
+br label %{counter}.test
+{counter}.test:
+%{counter} = phi i64 [{start}, %{counter}.entry], [%{counter}.next, %{counter}.end]
+%{counter}.more = icmp slt i64 %{counter}, {stop}
+br i1 %{counter}.more, label %{counter}.body, label %{counter}.done
+{counter}.body:
+{text}
+br label %{counter}.end
+{counter}.end:
+%{counter}.next = add i64 %{counter}, 1
+br label %{counter}.test
+{counter}.done:"""
+
+
+def _load(name: str, kind: str, array: str, index: str | int) -> str:
+    """Returns `name = array[index]`, widened to 64 bits. Its address is left in `name.at`."""
+    address = f"%{name}.at = getelementptr {kind}, ptr {array}, i64 {index}"
+    if kind in ("i64", "ptr"):
+        return f"{address}\n%{name} = load {kind}, ptr %{name}.at"
+    return f"{address}\n%{name}.narrow = load {kind}, ptr %{name}.at\n%{name} = zext {kind} %{name}.narrow to i64"
+
+
+def _line(name: str, kind: str, array: str, index: str, length: str | int) -> str:
+    """Returns `name = array[index, :]`, for an array whose lines have this length."""
+    return f"%{name}.start = mul i64 {index}, {length}\n%{name} = getelementptr {kind}, ptr {array}, i64 %{name}.start"
+
+
+_DESCEND_ROW = (
+    _line("row_codes", "i8", "%codes", "%row", "%width"),
+    _load("node", "i8", "%tree_at", "%row"),
+    _load("column", "i32", "%tree_columns", "%node"),
+    _load("code", "i8", "%row_codes", "%column"),
+    _line("node_sides", "i8", "%tree_sides", "%node", 32),
+    "%byte_place = lshr i64 %code, 3",
+    "%bit_place = and i64 %code, 7",
+    _load("byte", "i8", "%node_sides", "%byte_place"),
+    "%shifted = lshr i64 %byte, %bit_place",
+    "%is_right = and i64 %shifted, 1",
+    _load("left", "i8", "%tree_lefts", "%node"),
+    "%child = add i64 %left, %is_right",
+    "%child_byte = trunc i64 %child to i8",
+    "store i8 %child_byte, ptr %node.at",
+)
+_DESCEND = _function(
+    "descend",
+    "codes at lefts columns sides steps",
+    "rows width",
+    _line("tree_at", "i8", "%at", "%tree", "%rows"),
+    _line("tree_lefts", "i8", "%lefts", "%tree", 256),
+    _line("tree_columns", "i32", "%columns", "%tree", 256),
+    _line("tree_sides", "i8", "%sides", "%tree", 256 * 32),
+    _load("tree_steps", "i64", "%steps", "%tree"),
+    _loop("step", "0", "%tree_steps", _loop("row", "0", "%rows", *_DESCEND_ROW)),
+)
+
+_ADD_TO_CELL = (
+    _load("column", "i32", "%columns", "%asked"),
+    _load("code", "i8", "%row_codes", "%column"),
+    _line("asked_cells", "i32", "%cells", "%asked", 256),
+    _load("cell", "i32", "%asked_cells", "%code"),
+    _load("before", "i64", "%node_sums", "%cell"),
+    "%after = add i64 %before, %word",
+    "store i64 %after, ptr %before.at",
+)
+_ADD_ROW = (
+    _load("node", "i8", "%tree_at", "%row"),
+    _load("start", "i64", "%tree_starts", "%node"),
+    "%is_closed = icmp slt i64 %start, 0",
+    "br i1 %is_closed, label %row.end, label %open",
+    "open:",
+    "%node_sums = getelementptr i64, ptr %sums, i64 %start",
+    _line("row_codes", "i8", "%codes", "%row", "%width"),
+    _load("word", "i64", "%tree_words", "%row"),
+    _loop("asked", "%first_asked", "%last_asked", *_ADD_TO_CELL),
+)
+_HISTOGRAMS = _function(
+    "histograms",
+    "codes at words starts firsts columns cells sums",
+    "rows width words_per_tree",
+    _line("tree_at", "i8", "%at", "%tree", "%rows"),
+    _line("tree_words", "i64", "%words", "%tree", "%words_per_tree"),
+    _line("tree_starts", "i64", "%starts", "%tree", 256),
+    "%next_tree = add i64 %tree, 1",
+    _load("first_asked", "i64", "%firsts", "%tree"),
+    _load("last_asked", "i64", "%firsts", "%next_tree"),
+    _loop("row", "0", "%rows", *_ADD_ROW),
+)
+_SOURCE = f"{_DESCEND}\n{_HISTOGRAMS}"

@@ -1,0 +1,90 @@
+"""The method `trees`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+from tailorfed.clients.contract import Client, ClientSetup
+from tailorfed.core.contract.context import Problem, ServerContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.people import FEWEST_PEOPLE
+from tailorfed.core.contract.predictor import Predictor
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Sum, Uplink
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
+from tailorfed.methods.trees.client import TreesClient
+from tailorfed.methods.trees.predictor import TreesPredictor
+from tailorfed.methods.trees.question import Question
+from tailorfed.methods.trees.server import Growth, ServerRound, first_state, message
+
+
+@dataclass(frozen=True)
+class BoostedTrees(Method):
+    """Gradient-boosted trees, grown from summed histograms and then continued on each client.
+
+        split:  the largest  G_left^2 / n_left + G_right^2 / n_right,   G = sum of gradients, n = people
+        leaf:   -lr G / (H + penalty),   H = sum of curvatures
+        model:  shared trees + the client's offset + the client's own trees
+
+    Two trees are finished in each round, until the loss on validation rows stops falling. `--model` plays no part. The
+    default `lr` is from 0.05 to 0.2, by the number of people.
+
+    Args:
+        depth: The most levels of a shared tree.
+        leaves: The most leaves of a shared tree. By default it is one for every 100 people, from 4 to 40.
+        min_leaf: The fewest people that a split aims to leave on each side. No leaf ever has fewer than 5.
+        cells: About how many sums are asked about a tree's root. The traffic is in proportion.
+        patience: The rounds without a lower validation loss after which no more is asked.
+        decoys: How many random people blur each sum, on average. With 0 a sum is exact, even of one person.
+        personal_stage: Whether each client adds an offset and trees of its own.
+    """
+
+    name = "trees"
+    uplink: ClassVar[Uplink] = {"sums": Sum()}
+    selects_itself = True
+    usual_rounds: ClassVar[int] = 100
+    sends = (
+        "for groups of rows that trees tell apart, such as an age range in one ward, how many people are in the group "
+        "and the sum of their errors"
+    )
+
+    depth: int = setting(8, "the most levels of a shared tree", ge=1, le=16)
+    leaves: int | None = setting(None, "the most leaves of a shared tree; by default 4 to 40, by size", ge=2, le=128)
+    min_leaf: int = setting(20, "the fewest people that a split aims to leave on each side", ge=FEWEST_PEOPLE)
+    cells: int = setting(300, "about how many sums are asked about a tree's root", ge=16, le=100_000)
+    patience: int = setting(15, "rounds without a lower validation loss before it stops", ge=1)
+    decoys: float = setting(float(FEWEST_PEOPLE), "random people who blur each sum; 0 for exact sums", ge=0, le=1000)
+    personal_stage: bool = setting(True, "whether each client adds an offset and trees of its own")
+
+    @property
+    def client_factory(self) -> Callable[[ClientSetup], Client]:
+        return partial(TreesClient, decoys=self.decoys, is_personal=self.personal_stage)
+
+    def describe_upload(self) -> str:
+        if not self.decoys:
+            return f"{self.sends}. These are EXACT, also for a group of one person"
+        return (
+            f"{self.sends}. Each total is blurred with the figures of about {self.decoys:g} other people, drawn in "
+            "secret, so that no total by itself shows whether a person is in the group. Also your number of people, "
+            "and the overall size of your errors"
+        )
+
+    def init_server(self, s: ServerContext) -> Record:
+        return first_state(s)
+
+    def send(self, server: Record, s: ServerContext) -> Record:
+        return message(server, s)
+
+    def blank_reply(self, down: Record) -> Record:
+        return Record(sums=Question.of(down.question).blank_answer().as_tensor())
+
+    def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
+        growth = Growth(self.lr, self.depth, self.leaves, self.min_leaf, self.cells, self.patience)
+        return ServerRound(growth, server, replies, s).next_state()
+
+    def load_predictor(self, weights: Weights, problem: Problem) -> Predictor:
+        return TreesPredictor(weights)

@@ -1,0 +1,272 @@
+"""`trees`: its kernels against NumPy, its trees against LightGBM, and what its sums and leaves tell of people."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from shops import shops
+
+import tailorfed
+from tailorfed.check.simulation import Scenario, simulate
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.steps.training import Training
+from tailorfed.execute.native import tree_kernels
+from tailorfed.methods import BoostedTrees
+from tailorfed.methods.trees import server
+from tailorfed.methods.trees.cells import Cells
+from tailorfed.methods.trees.columns import MISSING, Coder
+from tailorfed.methods.trees.derivatives import Loss
+from tailorfed.methods.trees.forest import Tree, tables_of
+from tailorfed.methods.trees.people import PERSON
+from tailorfed.methods.trees.question import Growing, from_words, histogram_tables
+from tailorfed.methods.trees.splits import best_splits
+
+QUICK = {"baselines": False, "quiet": True}
+
+
+def walk(tree, codes):
+    """Each row's leaf, one split after another."""
+    at = np.zeros(len(codes), int)
+    for number, (node, column, sides) in enumerate(zip(tree.nodes, tree.columns, tree.goes_right, strict=True)):
+        goes_right = np.unpackbits(sides, bitorder="little")[codes[:, column]]
+        at = np.where(at == node, 2 * number + 1 + goes_right, at)
+    return at
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_kernels_equal_numpy(threads, monkeypatch):
+    monkeypatch.setattr(tree_kernels, "allowed_threads", lambda: threads)
+    monkeypatch.setattr(tree_kernels, "_STEPS_PER_THREAD", 1)
+    random = np.random.default_rng(0)
+    codes = random.integers(256, size=(500, 4), dtype=np.uint8)
+    words = random.integers(-(2**40), 2**40, size=(3, 500))
+    asked = []
+    for number in range(3):
+        tree = Tree()
+        for _ in range(number + 1):
+            nodes = tree.leaves[-2:]
+            sides = random.integers(256, size=(len(nodes), 32), dtype=np.uint8)
+            tree = tree.split(nodes, random.integers(4, size=len(nodes)), sides)
+        cells = Cells(np.array([3, number]), random.random((2, 256)) < 0.03, np.array([False, True]))
+        asked.append(Growing(number, tree, tree.leaves[1:], cells))
+    at = np.zeros((3, 500), np.uint8)
+    tree_kernels.descend(codes, tables_of([growing.tree for growing in asked]), at, np.arange(1, 4))
+    assert np.array_equal(at, [walk(growing.tree, codes) for growing in asked])
+
+    expected = []
+    for growing, nodes, row_words in zip(asked, at, words, strict=True):
+        for node in growing.open:
+            sums = np.zeros(growing.cells.width, np.int64)
+            for column, cell in zip(growing.cells.columns, growing.cells.of_code, strict=True):
+                np.add.at(sums, cell[codes[nodes == node, column]], row_words[nodes == node])
+            expected += list(sums)
+    assert tree_kernels.histograms(codes, histogram_tables(asked), at, words).tolist() == expected
+    with pytest.raises(ValueError, match="column that the data does not have"):
+        tree_kernels.histograms(codes[:, :3].copy(), histogram_tables(asked), at, words)
+
+
+@pytest.mark.parametrize(
+    ("is_category", "marked", "means", "right"),
+    [
+        (False, [10, 20, MISSING], [-1, -1, 1, 1], [20, 254, MISSING]),
+        (False, [10, 20, MISSING], [-1, 1, 1, -1], [10, 20, 254]),
+        (True, [10, 20, 254], [-1, 1, -1, 1], [10, 254]),
+    ],
+)
+def test_missing_values_and_categories_go_to_the_side_that_suits_them(is_category, marked, means, right):
+    cells = Cells(np.array([7]), np.isin(np.arange(256), marked)[None], np.array([is_category]))
+    people = np.full((1, 4), 90.0)
+    splits = best_splits(cells, (people * means)[..., None], people, least=5)
+    sides = np.unpackbits(splits.goes_right[0], bitorder="little")
+    assert [code for code in (0, 10, 20, 254, MISSING) if sides[code]] == right
+    assert splits.people.tolist() == [[180, 180]]
+    assert best_splits(cells, (people * means)[..., None], people, least=181).gain[0] == -np.inf
+
+
+def test_the_derivatives_of_classes_are_the_closed_forms():
+    scores = np.random.default_rng(0).normal(size=(6, 3))
+    y = torch.arange(6) % 3
+    gradient, curvature = Loss(Problem("classification", 3, 1, 6), y).derivatives(scores)
+    p = np.exp(scores) / np.exp(scores).sum(axis=1, keepdims=True)
+    np.testing.assert_allclose([gradient, curvature], [p - np.eye(3)[y], 2 * p * (1 - p)])
+    gradient, curvature = Loss(Problem("classification", 2, 1, 6), y % 2).derivatives(scores[:, :1].copy())
+    p = 1 / (1 + np.exp(-scores[:, 0]))
+    np.testing.assert_allclose([gradient[:, 0], curvature[:, 0]], [p - y.numpy() % 2, p * (1 - p)])
+
+
+@functools.cache
+def made_up(classes, rows=900):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(rows, 5))
+    y = np.sin(2 * x[:, 0]) + (x[:, 1] > 0.3) * x[:, 2] + 0.5 * random.normal(size=rows)
+    return x, np.digitize(y, np.linspace(-1, 1, classes + 1)[1:-1]) if classes else y
+
+
+def scenario(owners, classes=0):
+    x, y = made_up(classes)
+    clients = {f"c{owner}": (x[owners == owner], y[owners == owner]) for owner in np.unique(owners)}
+    return Scenario(clients, classes or 1, ["linear"], Training(0.1, 32))
+
+
+def trained(method, scenario, cohorts=(None,) * 12):
+    with simulate(method, scenario) as simulation:
+        simulation.train(*cohorts)
+        return simulation.models()
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_the_trees_are_the_same_however_the_rows_are_divided(classes):
+    method = BoostedTrees(personal_stage=False, decoys=0)
+    x, y = made_up(classes)
+    pooled = trained(method, scenario(np.zeros(len(y), int), classes))["c0"]
+    assert pooled["shared.splits"].sum() > 30
+    uneven = np.digitize(y + x[:, 0], [-1, 1.5])
+    uneven[:2] = 3, 4  # clients of one row
+    for model in trained(method, scenario(uneven, classes)).values():
+        torch.testing.assert_close(dict(model), dict(pooled), rtol=0, atol=0)
+
+
+def test_a_client_that_missed_rounds_gets_all_trees_and_the_others_only_new_ones():
+    method = BoostedTrees(personal_stage=False)
+    with simulate(method, scenario(np.arange(900) % 3)) as simulation:
+        simulation.train(*[None] * 7)
+        assert len(simulation.downlink().shared.trees["splits"]) <= 4 < simulation.state.server.kept
+        simulation.train(["c0", "c1"], ["c0"], None, ["c1", "c2"])
+        models = simulation.models()
+        assert len(models["c0"]["shared.splits"]) == simulation.state.server.kept
+    torch.testing.assert_close(dict(models["c0"]), dict(models["c2"]), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"lr": 0.3}, {"depth": 1}, {"leaves": 3}, {"min_leaf": 200}, {"cells": 16}, {"decoys": 0}],
+    ids=lambda change: next(iter(change)),
+)
+def test_each_setting_changes_the_shared_trees(change):
+    owners = np.arange(900) % 2
+    method = BoostedTrees(personal_stage=False)
+    first, second = (trained(one, scenario(owners), [None] * 7)["c0"] for one in (method, replace(method, **change)))
+    assert first["shared.values"].tolist() != second["shared.values"].tolist()
+
+
+def answers_of(monkeypatch):
+    """Collects each round's question with the total that the server reads."""
+    seen = []
+    next_state = server.ServerRound.next_state
+
+    def spy(round):
+        seen.append((round._question, round._answer))
+        return next_state(round)
+
+    monkeypatch.setattr(server.ServerRound, "next_state", spy)
+    return seen
+
+
+def test_a_total_does_not_show_whether_a_cell_holds_a_person(monkeypatch):
+    seen = answers_of(monkeypatch)
+    for decoys in (0, 5):
+        trained(BoostedTrees(decoys=decoys), scenario(np.arange(900) % 7), [None])
+    exact, blurred = (from_words(answer.cells[0], question.share_bits)[1] / PERSON for question, answer in seen)
+    assert min((exact == 0).sum(), (exact == 1).sum()) > 20
+    noise = blurred - exact
+    assert noise.var() == pytest.approx(5, rel=0.2)
+    assert (noise == 0).mean() < 0.05
+    # Of an empty cell and one with a person, the fuller looks fuller little more often than by chance.
+    assert (blurred[exact == 1, None] > blurred[exact == 0]).mean() < 0.75
+
+
+def clinic(people=240):
+    """Three clinics. One has many visits of each of a few people, and one ward is of three people."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"patient": np.arange(people), "clinic": np.resize(["a", "b", "c"], people)})
+    table["age"] = random.normal(60, 15, people).round()
+    table["dose"] = np.where(random.random(people) < 0.25, np.nan, random.gamma(2, 50, people).round())
+    table["ward"] = random.choice(["eye", "skin", "lung", "heart"], people)
+    effect = 3 * table.dose.isna() + 2 * table.ward.isin(["eye", "lung"]) + random.normal(0, 0.3, people)
+    table["stay"] = effect + (table.clinic == "c") * 3 * (table.age > 60) + 4 * (table.patient < 3)
+    visits = table.loc[table.index.repeat(np.where(table.patient < 3, 40, 3))].reset_index(drop=True)
+    return visits.assign(stay=(visits.stay + random.normal(0, 0.3, len(visits))).round(2))
+
+
+@pytest.fixture(scope="module")
+def clinic_run():
+    data = tailorfed.load(clinic(), client="clinic", target="stay", group="patient")
+    return data, tailorfed.run(data, BoostedTrees(lr=0.3, leaves=12, min_leaf=5), rounds=25, **QUICK)
+
+
+def test_no_shared_or_personal_leaf_has_fewer_than_five_people(clinic_run):
+    data, result = clinic_run
+    train = data.prepare().train
+    for client in range(3):
+        predictor = result.stored.predictor(client, "trees")
+        codes = Coder(predictor.weights).bytes_of(torch.from_numpy(train.x))
+        shared = len(predictor.weights["shared.splits"])
+        for number, tree in enumerate(predictor._trees):
+            counts = (train.owners == client) | (number < shared)
+            at = walk(tree, codes)
+            assert min(len(np.unique(train.people[counts & (at == leaf)])) for leaf in tree.leaves) >= 5
+    assert shared > 10 and len(predictor.weights["personal.splits"]) > 10
+
+
+def test_it_learns_gaps_categories_and_one_clients_own_effect(clinic_run):
+    _, result = clinic_run
+    usual = {"age": 45, "dose": 100, "ward": "skin"}
+    rows = pd.DataFrame([usual, usual | {"dose": None}, usual | {"ward": "lung"}, usual | {"age": 75}])
+    for client, age_effect in (("b", 0), ("c", 3)):
+        predicted = result.predict(rows, client=client).prediction.to_numpy()
+        np.testing.assert_allclose(predicted[1:] - predicted[0], [3, 2, age_effect], atol=1)
+        with torch.no_grad():
+            np.testing.assert_allclose(result.model(client)(result.encode(rows))[:, 0], predicted, atol=1e-4)
+
+
+def test_on_noise_it_stops_asking_and_keeps_few_trees():
+    table = shops().assign(sales=np.random.default_rng(1).normal(size=300))
+    data = tailorfed.load(table, client="shop", target="sales", val_share=0.3)
+    result = tailorfed.run(data, BoostedTrees(lr=0.5, patience=3), rounds=30, **QUICK)
+    traffic = np.diff([point["bytes"] for point in result.results["methods"]["trees"]["curve"]])
+    assert traffic[-1] < traffic[5] / 10
+    assert len(result.stored.predictor(0, "trees").weights["shared.splits"]) < 25  # of over 50
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("classes", [0, 2])
+def test_the_error_is_that_of_lightgbm(classes):
+    lightgbm = pytest.importorskip("lightgbm")
+    x, y = made_up(classes, 12_000)
+    table = pd.DataFrame(x).add_prefix("x").assign(y=y, site=np.arange(len(y)) % 4)
+    data = tailorfed.load(table, client="site", target="y", test_share=0.4)
+    result = tailorfed.run(data, BoostedTrees(personal_stage=False), metric="brier" if classes else "rmse", **QUICK)
+    rows = data.prepare()
+    model = (lightgbm.LGBMClassifier if classes else lightgbm.LGBMRegressor)(n_jobs=1, verbose=-1)
+    stopping = [lightgbm.early_stopping(20, verbose=False)]
+    model.fit(rows.train.x, rows.train.y, eval_X=rows.val.x, eval_y=rows.val.y, callbacks=stopping)
+    theirs = model.predict_proba(rows.test.x)[:, 1] if classes else model.predict(rows.test.x)
+    outputs = result.stored.predictor(0, "trees").outputs(torch.from_numpy(rows.test.x))
+    ours = rows.schema.task.expected(outputs)[:, -1].numpy()
+    assert np.linalg.norm(ours - rows.test.y) < 1.02 * np.linalg.norm(theirs - rows.test.y)
+
+
+@pytest.mark.long
+def test_it_resumes_exactly_and_serves_a_new_client():
+    table = shops(900)
+    data = tailorfed.load(table, client="shop", target="sales")
+    whole = tailorfed.run(data, "trees", rounds=30, **QUICK)
+    begun = tailorfed.run(data, "trees", rounds=11, **QUICK)
+    assert tailorfed.resume(begun.path, data=data, rounds=30, quiet=True).predict(table).equals(whole.predict(table))
+
+    rows = table[table.shop == "east"].drop(columns="shop")
+    whole.adapt(rows.assign(sales=rows.sales + 30 * (rows.wind > 0)), client="new", quiet=True)
+    lift = whole.predict(rows, client="new").prediction - whole.predict(rows, client="east").prediction
+    assert lift[rows.wind > 0].mean() - lift[rows.wind < 0].mean() == pytest.approx(30, abs=5)
+
+
+@pytest.mark.long
+def test_clients_whose_targets_are_a_thousand_times_apart_each_get_a_good_model():
+    table = shops(900)
+    table["sales"] *= np.where(table.shop == "west", 1000, 1)
+    result = tailorfed.run(tailorfed.load(table, client="shop", target="sales"), "trees", rounds=40, **QUICK)
+    errors = (result.predict(table).prediction - table.sales).groupby(table.shop).apply(lambda miss: (miss**2).mean())
+    assert (errors < 0.2 * table.groupby("shop").sales.var()).all()
