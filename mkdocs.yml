@@ -54,6 +54,7 @@ nav:
   - How-to guides:
       - Data:
           - how-to/tables.md
+          - how-to/outcomes.md
           - how-to/arrays-and-images.md
           - how-to/signals.md
           - how-to/diagnose.md
@@ -92,6 +93,7 @@ nav:
       - reference/refusals.md
       - Data:
           - reference/tables.md
+          - reference/outcomes.md
           - reference/data.md
           - reference/signals.md
           - reference/splits.md

@@ -29,7 +29,7 @@ def with_options(*models: type[BaseModel], only: Collection[str] | None = None) 
                     continue
                 kinds = typing.get_args(field.annotation) or (field.annotation,)
                 kind: Any = next((kind for kind in (bool, int, float) if kind in kinds), str)
-                if typing.get_origin(field.annotation) is tuple:
+                if typing.get_origin(field.annotation) is tuple or name in NOT_CUT_AT_COMMAS:
                     kind = list[str]
                 spelled = f"{flag(name)}/--no-{name}" if field.default is True else flag(name)
                 metavar = "TEXT" if name in NOT_CUT_AT_COMMAS else _METAVARS.get(kind)
@@ -49,6 +49,8 @@ def given(options: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
     """Returns the options of `model` that the user gave. The values of a repeated option are joined by commas."""
     chosen = {name: value for name, value in options.items() if name in model.model_fields and value not in (None, [])}
     lists = {name for name, value in chosen.items() if isinstance(value, list)} - NOT_CUT_AT_COMMAS
+    if isinstance(targets := chosen.get("target"), list) and len(targets) == 1:
+        chosen["target"] = targets[0]
     return {name: ",".join(value) if name in lists else value for name, value in chosen.items()}
 
 

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from tailorfed.cli.training import Folder
+from tailorfed.data.options import as_names
 from tailorfed.errors import InputError
 from tailorfed.store.run_folder import RunFolder
 
@@ -26,6 +27,7 @@ def predict(
     method: Method = None,
     client: Annotated[str | None, typer.Option(help="Use this client's model for every row")] = None,
     model: Model = None,
+    keep: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Copy these columns to the output")] = None,
     verbatim: Annotated[bool, typer.Option("--verbatim", help="Do not guard names that look like formulas")] = False,
 ) -> None:
     """Write a CSV of predictions to standard output, each row from its own client's model."""
@@ -35,7 +37,8 @@ def predict(
     stored = open_run(folder, model=model or None).stored
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # a file on Windows would get cp1252, which lacks most letters
-    if write_csv(stored.predict(file, client, method), stored.schema, sys.stdout, verbatim=verbatim):
+    predictions = stored.predict(file, client, method, as_names(",".join(keep or ())))
+    if write_csv(predictions, stored.schema, sys.stdout, verbatim=verbatim):
         print("Names that a spreadsheet would run as formulas begin with '. --verbatim leaves them.", file=sys.stderr)
 
 

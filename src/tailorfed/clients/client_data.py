@@ -95,7 +95,9 @@ def to_client_data(federation: Federation, public: PublicRows | None, device: to
     shared = None
     if public is not None:
         x, y = public
-        shared = examples(x, np.zeros(len(x), federation.train.y.dtype) if y is None else y)
+        shared = examples(
+            x, federation.schema.task.blank_targets(len(x)).astype(federation.train.y.dtype) if y is None else y
+        )
     return ClientData(
         federation.clients, split(federation.train), split(federation.val), split(federation.test), shared
     )

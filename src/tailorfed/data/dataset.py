@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import json
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,6 +18,10 @@ from tailorfed.data.features.arrays import ArrayFeatures
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.moments import mean_and_scale
 from tailorfed.data.options import FIRST_EDITION, DataOptions
+from tailorfed.data.outcomes.checks import refuse_for
+from tailorfed.data.outcomes.class_weights import class_weights_of
+from tailorfed.data.outcomes.columns import content_of, outcomes_among
+from tailorfed.data.outcomes.encoding import encoded_targets
 from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import Inputs, Schema
@@ -48,10 +53,12 @@ def digest_of(parts: Iterable[np.ndarray | str | None]) -> str:
     return digest.hexdigest()
 
 
-def _refuse_constant(target: Target, values: np.ndarray, rows: str, advice: str) -> None:
-    if values.min() == values.max():
+def _refuse_constant(target: Target, rows: np.ndarray | slice, which: str, advice: str) -> None:
+    values = target.values[rows]
+    is_one_column = target.further is None and not outcomes_among(target.beside)
+    if is_one_column and values.min() == values.max():
         only = f"the class {target.classes[values[0]]!r}" if target.task.has_classes else f"{values[0]:g}"
-        raise InputError(f"The target {target.name!r} is {only} in {rows}, so there is nothing to learn. {advice}")
+        raise InputError(f"The target {target.name!r} is {only} in {which}, so there is nothing to learn. {advice}")
 
 
 def description(rows: int, clients: int, target: Target) -> str:
@@ -85,9 +92,11 @@ class Dataset:
         groups: tuple[tuple[str, ...], ...] | None = None,
     ) -> None:
         target = examples.target
-        if target.task.target_columns > 1 and target.further is None:
-            raise InputError(f"{target.task} needs a target of several columns. Give arrays, with y as a tuple.")
-        _refuse_constant(target, target.values, f"every row of {examples.origin}", "Check the labels, or --target.")
+        named = [role for role in target.task.roles if role in options.roles]
+        if math.prod(target.task.row_shape) > 1 + len(named) and target.further is None:
+            advice = " and ".join(f"--{role} COLUMN" for role in target.task.roles) or "arrays"
+            raise InputError(f"{target.task} needs a target of several columns. Give {advice}.")
+        _refuse_constant(target, slice(None), f"every row of {examples.origin}", "Check the labels, or --target.")
         self._examples = examples
         self._owners = owners
         self.options = options
@@ -116,7 +125,7 @@ class Dataset:
             examples.split,
             examples.time,
         ]
-        return digest_of((*parts, *examples.features.content()))
+        return digest_of((*parts, *examples.features.content(), *content_of(target.beside)))
 
     def prepare(self, seed: int = 0, held_out: Collection[str] = (), noise: SurveyNoise | None = None) -> Federation:
         """Splits each client's rows, fits the encoders on the training rows alone, and encodes.
@@ -134,10 +143,11 @@ class Dataset:
         train_rows, train_offsets = parts[0]
         if not len(train_rows):
             raise InputError(f"No row of {examples.origin} is marked 'train'. Mark the rows to train on.")
-        known = target.values[train_rows]
-        _refuse_constant(target, known, f"every training row of {examples.origin}", "Add rows, or split differently.")
+        _refuse_constant(
+            target, train_rows, f"every training row of {examples.origin}", "Add rows, or split differently."
+        )
 
-        if not target.task.has_classes:
+        if not (target.task.has_classes or target.task.roles or target.beside):
             encode_standalone(
                 target, target.all_values[train_rows]
             )  # refuses values that the task cannot take, before the survey
@@ -152,8 +162,11 @@ class Dataset:
         if shared.left_out is not None:
             everyone = [self._without(part, shared.left_out) for part in everyone]
             clients, parts = self._among(everyone, ~is_new)
-        schema = Schema.of(target, shared.mean, shared.scale, encoding.inputs, encoding.shape, examples.client_column)
-        y = schema.task.encode_targets(target.all_values, schema)
+        class_rows = np.bincount(target.values[parts[0][0]], minlength=len(target.classes)) if target.classes else ()
+        weights = class_weights_of(options.class_weight, target.classes, () if noise else list(class_rows))
+        of_inputs = encoding.inputs, encoding.shape, examples.client_column
+        schema = Schema.of(target, shared.mean, shared.scale, *of_inputs, class_weights=weights, **shared.fields)
+        y = encoded_targets(schema, target.all_values, target.beside)
         train, val, test = (drawn.rows(part, encoding, y) for part in parts)
         sizes = f"{len(train):,} train, {len(val):,} val, {len(test):,} test"
         summary = f"{description(len(self), len(self.clients), target)}; split {drawn.how}: {sizes}."
@@ -165,12 +178,35 @@ class Dataset:
             summary += f" The other rows are those of {_naming(self.clients, is_new)}, held out of training."
         given_up = len(self) - sum(len(rows) for rows, _ in everyone)
         of_split = (*drawn.notes, *self._split_notes(clients, train, val, test, given_up))
-        notes = (summary, *examples.notes, *encoding.notes, *of_split)
-        doubts = (*drawn.warnings, *shared.warnings, *self._split_warnings(clients, train, test, target.classes))
+        notes = (summary, *shared.notes, *examples.notes, *encoding.notes, *of_split)
+        doubts = (*drawn.warnings, *shared.warnings, *self._split_warnings(clients, train, test, schema))
         warnings = (*examples.warnings, *encoding.warnings, *doubts)
         return Federation(clients, train, val, test, schema, notes, warnings, newcomers, self.groups, drawn.description)
 
     def _shared_target(self, drawn: DrawnSplit, is_new: np.ndarray, rule: CellRule) -> SharedTarget:
+        target = self._examples.target
+        shared = (
+            SharedTarget(target)
+            if outcomes_among(target.beside) or target.task.target_shape
+            else self._shared_column(drawn, is_new, rule)
+        )
+        if not (target.beside or target.task.roles):
+            return shared
+        from tailorfed.data.outcomes.simulated import shared_outcomes
+
+        client = self._owners.index
+        split = np.where(is_new[client], GIVEN_UP, self._marks(drawn))
+        found = shared_outcomes(target, client, drawn.people, split, self.options, rule)
+        warnings = (*shared.warnings, *found.warnings)
+        return replace(shared, fields=shared.fields | found.checked(), notes=tuple(found.notes), warnings=warnings)
+
+    def _marks(self, drawn: DrawnSplit) -> np.ndarray:
+        split = np.full(len(self), GIVEN_UP, dtype=np.int8)
+        for mark, (rows, _) in enumerate(drawn.parts):
+            split[rows] = mark
+        return split
+
+    def _shared_column(self, drawn: DrawnSplit, is_new: np.ndarray, rule: CellRule) -> SharedTarget:
         target = self._examples.target
         client = self._owners.index
         train_rows, _ = drawn.parts[TRAIN]
@@ -183,10 +219,7 @@ class Dataset:
                 return SharedTarget(target, *mean_and_scale(target.values[rows], client[rows]))
         from tailorfed.data.survey.simulated import shared_target  # arrays of classes load without pandas
 
-        split = np.full(len(self), GIVEN_UP, dtype=np.int8)
-        for mark, (rows, _) in enumerate(drawn.parts):
-            split[rows] = mark
-        return shared_target(target, client, drawn.people, split, ~is_new[client], rule)
+        return shared_target(target, client, drawn.people, self._marks(drawn), ~is_new[client], rule)
 
     def _without(self, part: Part, left_out: np.ndarray) -> Part:
         rows = part[0][~left_out[part[0]]]
@@ -217,6 +250,7 @@ class Dataset:
 
         Only a time that the user named counts, and it is no input.
         """
+        refuse_for(self.options, "streams and diagnoses")
         examples = self._examples
         if examples.time_column is None:
             return examples
@@ -259,7 +293,7 @@ class Dataset:
             notes.append(f"{_naming(clients, unscored)} with {reason} will train but cannot be scored.")
         return notes
 
-    def _split_warnings(self, clients: Sequence[str], train: Rows, test: Rows, classes: Sequence[str]) -> list[str]:
+    def _split_warnings(self, clients: Sequence[str], train: Rows, test: Rows, schema: Schema) -> list[str]:
         warnings = []
         if len(clients) == 1:
             warnings.append(f"There is only one client, {clients[0]!r}, so nobody has anyone to learn from.")
@@ -269,10 +303,9 @@ class Dataset:
             warnings.append(
                 f"{_naming(clients, train.sizes == 0)} with no training rows can only use what others learn."
             )
-        if classes:
-            unseen = [
-                classes[label] for label in np.flatnonzero(np.bincount(train.y, minlength=len(classes)) == 0).tolist()
-            ]
+        if classes := schema.classes:
+            class_rows = np.bincount(schema.task.split_weights(train.y)[0], minlength=len(classes))
+            unseen = [classes[label] for label in np.flatnonzero(class_rows == 0).tolist()]
             if unseen:
                 named = f"{counted(len(unseen), 'class', 'classes')} ({some_of(unseen)})"
                 warnings.append(f"No client has a training row of {named}, which no model will learn to predict.")

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 
+from tailorfed.data.outcomes.columns import Beside, in_role
 from tailorfed.data.owners import Owners
 from tailorfed.data.schema import Inputs, LabelType
 from tailorfed.data.small_cells import CellRule
 from tailorfed.tasks import Task
+from tailorfed.tasks.task import EVENT
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,18 @@ class Target:
     limits: tuple[float, float] | None = None  # from a data dictionary, as are the `listed` classes
     listed: tuple[str, ...] = ()
     further: np.ndarray | None = None  # [rows, columns] after the first, for a task whose target has several
+    beside: Beside = ()  # the columns that options name. With several outcomes, `values` only stand in for them
+
+    def take(self, rows: np.ndarray | slice) -> Target:
+        further = None if self.further is None else self.further[rows]
+        beside = tuple(column.take(rows) for column in self.beside)
+        return replace(self, values=self.values[rows], further=further, beside=beside)
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What a split spreads evenly: the events if there are any, or else the values."""
+        event = in_role(self.beside, EVENT)
+        return self.values if event is None else event.values
 
     @property
     def all_values(self) -> np.ndarray:
@@ -39,6 +53,8 @@ class SharedTarget:
     mean: float = 0.0
     scale: float = 1.0
     left_out: np.ndarray | None = None  # marks the rows of classes that are gone
+    fields: dict[str, Any] = field(default_factory=dict)  # of the schema, for the target's further columns
+    notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
 

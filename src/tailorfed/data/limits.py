@@ -12,6 +12,7 @@ MOST_WORKBOOK_CELLS = 5_000_000
 MOST_CELL_CHARACTERS = 131_072  # the csv module's own limit
 PIECE_CELLS = 1 << 16  # of a stream, held in memory at a time
 MOST_CLASSES = 1_000
+MOST_NUMBERED_CLASSES = 100_000  # of arrays, for a model that brings its own output layer
 MOST_CATEGORIES = 200  # per column; rarer values share one input
 MOST_INPUTS = 50_000
 MOST_ENCODED_VALUES = 500_000_000  # rows times inputs: 2 GB of float32

@@ -14,6 +14,9 @@ from tailorfed.data.dataset import Dataset
 from tailorfed.data.examples import Examples
 from tailorfed.data.named.sets import DEFAULT_PARTITION
 from tailorfed.data.options import DataOptions, flag, parse_options
+from tailorfed.data.outcomes.checks import check_roles, refuse_for
+from tailorfed.data.outcomes.class_weights import parse_class_weights
+from tailorfed.data.outcomes.columns import outcomes_among
 from tailorfed.data.sources import Source, identify
 from tailorfed.data.split.shares import TEST, VAL
 from tailorfed.data.synthetic.partition_spec import parse_partition
@@ -33,7 +36,7 @@ def load(
     source: Any,
     *,
     client: str | None = None,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     task: str | Task | type[Task] | None = None,
     drop: str | Sequence[str] = (),
     names: str | Sequence[str] = (),
@@ -56,9 +59,9 @@ def load(
             arrays or tensors, as `{name: (x, y)}`, `{name: {"train": (x, y), "test": (x, y)}}` or a list of `(x, y)`;
             "digits", "synthetic", "mnist", "fashion-mnist", "cifar10" or "hapt".
         client: The column that says whose row it is.
-        target: The column to predict.
-        task: "classification", "regression", or a `tailorfed.tasks.Task` of your own, which may be named as
-            "module:Class". Inferred unless given.
+        target: The column to predict, or a list of several.
+        task: "classification", "regression", "count", "amount", "gamma", or a `tailorfed.tasks.Task` of your own,
+            which may be named as "module:Class". Inferred unless given.
         drop: Columns to leave out.
         names: The columns' names, for files without a header.
         split_column: A column that marks rows as train, val or test.
@@ -134,6 +137,13 @@ def refuse_inapplicable(source: Source, options: DataOptions) -> None:
             raise InputError(f"{flag(option)} does not apply to {source.form}. Leave it out.")
         if option in ("stride", "recording", "max_gap") and not (options.window or source.is_named_set):
             raise InputError(f"{flag(option)} is for signals that are cut into windows. Add --window N.")
+    if options.further_targets and "drop" not in source.options:
+        raise InputError(f"Several targets are for tables, and not for {source.form}. Give one --target.")
+    if options.window:
+        refuse_for(options, "signals that are cut into windows")
+    if options.class_weight:
+        parse_class_weights(options.class_weight)
+    check_roles(options)
     if options.window and options.dictionary:
         raise InputError("A simulation takes --dictionary for tables, and not with --window. Leave it out.")
     if options.window and options.named_group:
@@ -143,7 +153,7 @@ def refuse_inapplicable(source: Source, options: DataOptions) -> None:
 
 
 def _refuse_contradicted(examples: Examples, options: DataOptions) -> None:
-    if options.task and find_task(options.task) != examples.target.task:
+    if options.task and find_task(options.task) != examples.target.task and not outcomes_among(examples.target.beside):
         raise InputError(f"The labels of {examples.origin} are classes, so --task {options.task} does not apply.")
     if examples.split is None:
         return

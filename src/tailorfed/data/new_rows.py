@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tailorfed.data.features.arrays import scale_pixels
+from tailorfed.data.outcomes.arrays import array_in_role
 from tailorfed.data.phrases import some_of
 from tailorfed.data.read.arrays import several, values
 from tailorfed.data.read.arrays.npz import NpzFile, read_npy
@@ -20,6 +21,7 @@ from tailorfed.data.read.images.folders import Parts, folder_names, list_images,
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
 from tailorfed.data.sources import existing_path, is_frame
 from tailorfed.errors import InputError
+from tailorfed.tasks.task import EXPOSURE
 
 if TYPE_CHECKING:
     from tailorfed.data.encode.signal_encoder import SignalEncoder
@@ -37,6 +39,7 @@ class NewRows:
     places: Mapping[str, Any] | None = None  # columns that say where each window of a signal lies
     labels: np.ndarray | None = None  # of a table or a recording, as `read_labels` gives them
     features: Any = None  # of a table: the DataFrame that `x` encodes
+    exposures: np.ndarray | None = None  # by which predictions are multiplied
 
 
 def read_new_rows(source: Any, schema: Schema, *, labelled: bool = False) -> NewRows:
@@ -80,8 +83,10 @@ def _from_table(source: Any, encoder: TableEncoder, schema: Schema, labelled: bo
         what = source if is_path else f"a {type(source).__name__}"
         columns = some_of([column.name for column in encoder.columns])
         raise InputError(f"The run was trained on a table, and {what} is not one. Give a table with {columns}.")
-    rows = read_for_prediction(source, encoder, schema.client_column, schema if labelled else None)
-    return NewRows(rows.x, rows.client, tuple(rows.notes), labels=rows.labels, features=rows.features)
+    rows = read_for_prediction(source, encoder, schema.client_column, schema if labelled else None, schema.exposure)
+    return NewRows(
+        rows.x, rows.client, tuple(rows.notes), labels=rows.labels, features=rows.features, exposures=rows.exposures
+    )
 
 
 def _from_signals(source: Any, encoder: SignalEncoder, schema: Schema, labelled: bool) -> NewRows:
@@ -124,11 +129,17 @@ def as_model_inputs(given: Any, origin: str, schema: Schema) -> np.ndarray:
 
 def from_named_arrays(arrays: Mapping[str, Any], origin: str, schema: Schema) -> NewRows:
     x = as_model_inputs(_inputs_among(arrays, origin, schema), origin, schema)
+    rows = NewRows(x)
+    if schema.exposure and (key := find_key(arrays, schema.exposure)):
+        given = column_beside(arrays, key, x, origin)
+        rows = NewRows(x, exposures=array_in_role(EXPOSURE, key, given, values.rows_of(origin)).numbers)
+    elif schema.exposure:
+        rows = NewRows(x, notes=(f"There is no array {schema.exposure!r}, so the predictions are for one unit of it.",))
     key = find_key(arrays, schema.client_column or "client") or find_key(arrays, "client")
     if key is None:
-        return NewRows(x)
+        return rows
     owners = values.read_owners(column_beside(arrays, key, x, origin), values.rows_of(origin))
-    return NewRows(x, np.array(owners.names, dtype=str)[owners.index])
+    return replace(rows, client=np.array(owners.names, dtype=str)[owners.index])
 
 
 def _inputs_among(arrays: Mapping[str, Any], origin: str, schema: Schema) -> Any:

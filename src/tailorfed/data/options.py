@@ -6,7 +6,16 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError, did_you_mean
@@ -23,7 +32,9 @@ READING = frozenset({"names", "missing", "sheet", "delimiter", "encoding", "deci
 }
 NONE = "none"  # for --group and --time
 FIRST_EDITION = 1
-NOT_OFFERED = frozenset({"edition"})  # stored with a run, and never given by a user
+BALANCED = "balanced"  # for --class-weight
+NOT_OFFERED = frozenset({"edition", "further_targets"})  # never given by a user
+ROLES = ("event", "exposure", "weight")  # the options that name a column beside the target
 
 
 def _as_name(value: Any) -> Any:
@@ -33,7 +44,7 @@ def _as_name(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
 
 
-def _as_names(value: Any) -> Any:
+def as_names(value: Any) -> Any:
     if value is None:
         return ()
     if isinstance(value, str):
@@ -47,19 +58,34 @@ def _as_texts(value: Any) -> Any:
     return (value,) if isinstance(value, str) else value
 
 
+def _as_pairs(value: Any) -> Any:
+    """Turns `{class: weight}` into the option's text."""
+    return ",".join(f"{label}={weight}" for label, weight in value.items()) if isinstance(value, Mapping) else value
+
+
 Name = Annotated[str | None, BeforeValidator(_as_name)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_names)]
 Repeated = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
-NOT_CUT_AT_COMMAS = frozenset({"rename", "recode", "scale"})
+NOT_CUT_AT_COMMAS = frozenset({"rename", "recode", "scale", "target"})
 
 
 class DataOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     client: Name = Field(default=None, description="The column that says whose row it is")
-    target: Name = Field(default=None, description="The column to predict")
+    target: Name = Field(default=None, description="The column to predict; give it again for several outcomes")
+    further_targets: Names = ()  # the second and later of a list of targets, as which they are also stored
     task: str | None = Field(
-        default=None, description="classification, regression, or your own as module:Class; inferred unless given"
+        default=None,
+        description="classification, regression, count, amount, gamma, or module:Class; inferred unless given",
+    )
+    event: Name = Field(
+        default=None, description="The column, or a comparison, that says whether the target's time ended in the event"
+    )
+    exposure: Name = Field(default=None, description="The column of the time or size over which a count was taken")
+    weight: Name = Field(default=None, description="The column of each row's weight, in training and in scores")
+    class_weight: Annotated[str | None, BeforeValidator(_as_pairs)] = Field(
+        default=None, description="Weigh rows by their class: balanced, or as in yes=5,no=1"
     )
     split_column: Name = Field(default=None, description="A column that marks rows as train, val or test")
     group: Name = Field(
@@ -127,6 +153,29 @@ class DataOptions(BaseModel):
     # Runs and teams that began with it keep it.
     edition: Literal[1, 2] = 2
 
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_targets(cls, given: Any) -> Any:
+        """Divides a list of targets, and chooses the task that a column beside the target stands for."""
+        if not isinstance(given, dict):
+            return given
+        if isinstance(targets := given.get("target"), Iterable) and not isinstance(targets, str):
+            first, *further = list(targets) or [None]
+            given = given | {"target": first, "further_targets": further}
+        for role in ROLES:
+            if given.get(role) is not None and given.get("task") is None:
+                from tailorfed.tasks.registry import task_with_role
+
+                given = given | {"task": getattr(task_with_role(role), "name", None)}
+        return given
+
+    @model_serializer(mode="wrap")
+    def _with_targets_as_a_list(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        values: dict[str, Any] = serialize(self)
+        if values.pop("further_targets", None):
+            values["target"] = list(self.targets)
+        return values
+
     @model_validator(mode="after")
     def _leave_training_rows(self) -> DataOptions:
         if self.test_share + self.val_share >= 1:
@@ -135,6 +184,21 @@ class DataOptions(BaseModel):
                 "Together they must be less than 1"
             )
         return self
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return () if self.target is None else (self.target, *self.further_targets)
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """What the options name beside the target, by role."""
+        return {role: getattr(self, role) for role in ROLES if getattr(self, role) is not None}
+
+    @property
+    def options_beside_target(self) -> list[str]:
+        """The options, as a message names them, by which the target is more than one plain column."""
+        named = [flag(name) for name in (*ROLES, "class_weight") if getattr(self, name) is not None]
+        return named + ["A second --target"] * bool(self.further_targets)
 
     @property
     def named_group(self) -> str | None:

@@ -16,28 +16,30 @@ from tailorfed.data.labelled_rows import read_labelled_rows
 from tailorfed.data.named.sets import NAMES, read_named, set_name
 from tailorfed.data.new_rows import as_model_inputs, read_new_rows
 from tailorfed.data.options import DataOptions
+from tailorfed.data.outcomes.encoding import encoded_targets
 from tailorfed.data.read.arrays import values
 from tailorfed.data.read.arrays.npz import NpzFile
 from tailorfed.data.read.arrays.read import IN_MEMORY, column_beside, find_key
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
 from tailorfed.data.sources import existing_path
 from tailorfed.errors import InputError
+from tailorfed.tasks.task import WEIGHT
 
 
 def _in_run_terms(target: Target, schema: Schema) -> np.ndarray | None:
-    if not schema.task.has_classes:
-        return schema.task.encode_targets(target.all_values, schema)
+    if not schema.classes:
+        return encoded_targets(schema, target.all_values)
     number = {label: at for at, label in enumerate(schema.classes)}
     if not set(target.classes) <= set(number):
         return None
     numbers = np.array([number[label] for label in target.classes], dtype=np.int64)[target.values]
-    return schema.task.encode_targets(numbers, schema)
+    return encoded_targets(schema, numbers)
 
 
 def _labels(y: np.ndarray, origin: str, schema: Schema) -> np.ndarray | None:
-    if schema.task.has_classes and len(np.unique(y)) > len(schema.classes):
+    if (schema.classes and len(np.unique(y)) > len(schema.classes)) or schema.beside.keys() - {WEIGHT}:
         return None
-    return _in_run_terms(values.read_target(y, schema.target, schema.task, values.rows_of(origin)), schema)
+    return _in_run_terms(values.read_target(y, schema.target, schema.task.unweighted, values.rows_of(origin)), schema)
 
 
 def _named(name: str, schema: Schema, data_dir: str | None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -48,7 +50,7 @@ def _named(name: str, schema: Schema, data_dir: str | None) -> tuple[np.ndarray,
     examples = read_named(name, DataOptions(data_dir=data_dir))
     assert isinstance(examples.features, ArrayFeatures)
     x = as_model_inputs(examples.features.take(np.arange(len(examples.target.values))), name, schema)
-    return x, _in_run_terms(examples.target, schema) if schema.task.has_classes else None
+    return x, _in_run_terms(examples.target, schema) if schema.classes else None
 
 
 def read_public(source: Any, schema: Schema, *, data_dir: str | None = None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -68,11 +70,11 @@ def read_public(source: Any, schema: Schema, *, data_dir: str | None = None) -> 
     rows = read_new_rows(source, schema)
     if not len(rows.x):
         raise InputError(f"There are no public rows in {origin}. Give some.")
-    if rows.names and schema.task.has_classes:
+    if rows.names and schema.classes:
         return rows.x, _labels(np.array([Path(name).parent.name or "." for name in rows.names]), origin, schema)
     arrays = NpzFile(source) if isinstance(source, Path) and source.suffix.lower() == ".npz" else source
     if isinstance(arrays, Mapping) and (key := find_key(arrays, schema.target) or find_key(arrays, "y")):
-        return rows.x, _labels(column_beside(arrays, key, rows.x, origin, schema.task), origin, schema)
+        return rows.x, _labels(column_beside(arrays, key, rows.x, origin, schema.task.unweighted), origin, schema)
     if schema.inputs.kind == "table":
         with suppress(InputError):
             labelled = read_labelled_rows(source, schema, None)

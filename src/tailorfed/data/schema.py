@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self
 
 from pydantic import (
     BaseModel,
@@ -15,10 +15,15 @@ from pydantic import (
     SerializerFunctionWrapHandler,
     Tag,
     model_serializer,
+    model_validator,
 )
 
 from tailorfed.tasks import Task, find_task
+from tailorfed.tasks.several import Several
+from tailorfed.tasks.task import EXPOSURE, WEIGHT
+from tailorfed.tasks.weighted import Weighted
 
+_LATER_FIELDS = ("beside", "outcomes", "class_weights", "never_negative")  # stored only where they are not empty
 LabelType = Literal["text", "integer", "float", "boolean"]
 
 
@@ -111,10 +116,32 @@ class NamedTarget(Protocol):
     def label_type(self) -> LabelType: ...
 
 
-class Schema(BaseModel):
-    """What a model's inputs and outputs mean. It is also the `TargetSummary` that its task encodes targets by."""
-
+class _Summary(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @model_serializer(mode="wrap")
+    def _without_empty_fields(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Stored schemas are compared as they were written."""
+        return {name: value for name, value in serialize(self).items() if value or name not in _LATER_FIELDS}
+
+
+class Outcome(_Summary):
+    """The `TargetSummary` of one of several outcomes, or of a column beside the target, which has no task."""
+
+    target: str
+    task: StoredTask | None = None
+    classes: tuple[str, ...] = ()
+    label_type: LabelType = "text"
+    target_mean: float = 0.0
+    target_scale: float = 1.0
+    beside: dict[str, Outcome] = {}
+    outcomes: tuple[Outcome, ...] = ()
+    class_weights: tuple[float, ...] = ()
+    never_negative: bool = False
+
+
+class Schema(_Summary):
+    """What a model's inputs and outputs mean. It is also the `TargetSummary` that its task encodes targets by."""
 
     format: Literal[1] = 1
     task: StoredTask
@@ -126,6 +153,15 @@ class Schema(BaseModel):
     target_scale: float = 1.0  # its standard deviation
     input_shape: tuple[int, ...]
     inputs: Inputs = ArrayInputs()  # how raw inputs become x
+    beside: dict[str, Outcome] = {}  # the columns beside the target, by role
+    outcomes: tuple[Outcome, ...] = ()  # if there are several; `target` then lists their names
+    class_weights: tuple[float, ...] = ()
+    never_negative: bool = False  # an amount with a long tail, whose predictions stop at 0
+
+    @model_validator(mode="after")
+    def _tell_the_task(self) -> Self:
+        vars(self)["task"] = self.task.for_target(self)
+        return self
 
     @classmethod
     def of(
@@ -136,9 +172,13 @@ class Schema(BaseModel):
         inputs: Inputs,
         shape: tuple[int, ...],
         client_column: str | None,
+        **found: Any,
     ) -> Schema:
-        """Returns the schema of a target with this mean and scale, and of inputs of this shape."""
-        return cls(
+        """Returns the schema of a target with this mean and scale, and of inputs of this shape.
+
+        `found` are the fields that describe the target's further columns.
+        """
+        plain = cls(
             task=target.task,
             target=target.name,
             client_column=client_column,
@@ -148,7 +188,32 @@ class Schema(BaseModel):
             target_scale=scale,
             input_shape=shape,
             inputs=inputs,
-        )
+        ).model_copy(update=found)
+        return plain._with_composed_task()
+
+    def _with_composed_task(self) -> Schema:
+        def weighted(task: Task) -> Task:
+            return Weighted(task) if self.has_weights else task
+
+        if not self.outcomes:
+            return self.model_copy(update={"task": weighted(self.task).for_target(self)})
+        outcomes = tuple(outcome.model_copy(update={"beside": self.beside}) for outcome in self.outcomes)
+        parts = [(weighted(outcome.task), outcome.task.outputs(outcome)) for outcome in outcomes if outcome.task]
+        return self.model_copy(update={"task": Several(parts, outcomes), "outcomes": outcomes})
+
+    @property
+    def exposure(self) -> str | None:
+        """The column by which predictions are multiplied."""
+        return self.beside[EXPOSURE].target if EXPOSURE in self.beside else None
+
+    @property
+    def has_weights(self) -> bool:
+        return WEIGHT in self.beside or bool(self.class_weights)
+
+    @property
+    def target_names(self) -> list[str]:
+        """What the options named as the target, and beside it. Some may be comparisons."""
+        return [one.target for one in (*(self.outcomes or [self]), *self.beside.values())]
 
     @property
     def outputs(self) -> int:

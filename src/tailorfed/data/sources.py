@@ -13,7 +13,7 @@ from typing import Any
 
 from tailorfed.data.examples import Examples
 from tailorfed.data.named.sets import NAMES, read_named, set_held_by, set_name
-from tailorfed.data.options import DataOptions
+from tailorfed.data.options import ROLES, DataOptions
 from tailorfed.data.read.arrays.npz import NpzFile
 from tailorfed.data.read.arrays.read import (
     IN_MEMORY,
@@ -28,9 +28,9 @@ from tailorfed.data.read.images.files import is_image
 from tailorfed.data.read.images.folders import list_images, read_image_folder
 from tailorfed.errors import InputError, did_you_mean
 
-_SHARES = frozenset({"test_share", "val_share"})
+_SHARES = frozenset({"test_share", "val_share", "class_weight"})
 _DIVIDING = _SHARES | {"partition", "clients", "partition_seed"}
-_ROLES = frozenset({"client", "target", "task", "split_column", "group", "time"})
+_ROLES = frozenset({"client", "target", "task", "split_column", "group", "time", *ROLES})
 _TABLE_OPTIONS = frozenset(DataOptions.model_fields) - {"image_size", "tokens", "data_dir"}
 
 

@@ -66,7 +66,9 @@ def as_examples(origin: str, table: Table) -> Examples:
     return Examples(
         origin,
         TableFeatures(table),
-        Target(table.target_name, table.task, table.target, table.classes, table.label_type, *listed),
+        Target(
+            table.target_name, table.task, table.target, table.classes, table.label_type, *listed, beside=table.beside
+        ),
         owners=None if table.client is None else Owners(*factorize(table.client)),
         client_column=table.client_column,
         split=table.split,

@@ -10,7 +10,7 @@ from tailorfed.tasks import Metric
 
 def unit_of(metric: Metric, schema: Schema) -> float:
     """Returns the factor that brings the metric's scores into the user's units."""
-    return schema.task.unit(schema) if metric.has_unit else 1.0
+    return schema.task.unit(schema) ** metric.unit_power if metric.has_unit else 1.0
 
 
 def pooled(metric: str, outputs: np.ndarray, y: np.ndarray, schema: Schema) -> float | None:

@@ -6,11 +6,11 @@ from typing import Any
 
 from tailorfed.data.encode.signal_encoder import SignalEncoder
 from tailorfed.data.encode.table_encoder import TableEncoder
-from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
+from tailorfed.data.schema import ArrayInputs, ImageInputs, Outcome, Schema
+from tailorfed.export.heads import Head, heads_of
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FORMAT
 
 Description = dict[str, Any]
-_OUTPUT_NAMES = ("prediction", "probabilities")
 
 
 def describe(schema: Schema, runtime: str, *, client: str, method: str) -> Description:
@@ -21,12 +21,16 @@ def describe(schema: Schema, runtime: str, *, client: str, method: str) -> Descr
         "runtime": runtime,
         "client": client,
         "method": method,
-        "task": schema.task,
+        "task": schema.task.name,
         "target": schema.target,
         "classes": list(schema.classes),
         "data": inputs.kind,
-        "outputs": _outputs(schema, runtime),
+        "outputs": [entry for head in heads_of(schema) for entry in _outputs(head, runtime)],
     }
+    if schema.never_negative:
+        description["never_negative"] = True
+    if schema.exposure:
+        description["exposure"] = schema.exposure
     if isinstance(inputs, ArrayInputs | ImageInputs):
         dtype = "int64" if isinstance(inputs, ArrayInputs) and inputs.tokens else "float32"
         x = {"name": "x", "kind": inputs.kind, "type": dtype, "shape": list(schema.input_shape)}
@@ -37,14 +41,14 @@ def describe(schema: Schema, runtime: str, *, client: str, method: str) -> Descr
         return description | {"inputs": [x | {"channels": list(inputs.channels), "stride": inputs.stride}]}
     reading = inputs.reading.model_dump(mode="json", exclude={"missing", "missing_in", "units"})
     return description | {
-        "inputs": _columns(inputs, runtime),
+        "inputs": _columns(inputs, runtime, [entry["name"] for entry in description["outputs"]]),
         "client_column": schema.client_column,
         "reading": reading,
         "encoding": [column.model_dump(mode="json") for column in inputs.columns],
     }
 
 
-def typed_labels(schema: Schema) -> tuple[str, list[Any]]:
+def typed_labels(schema: Schema | Outcome) -> tuple[str, list[Any]]:
     """Returns the type and the values of ONNX's `prediction`: the labels as the training data had them."""
     try:
         if schema.label_type == "boolean":
@@ -60,20 +64,27 @@ def typed_labels(schema: Schema) -> tuple[str, list[Any]]:
     return "string", list(schema.classes)
 
 
-def _outputs(schema: Schema, runtime: str) -> list[dict[str, Any]]:
-    if not schema.task.has_classes:
-        return [{"name": "prediction", "type": "float32", "shape": []}]
-    name, dtype = ("prediction", typed_labels(schema)[0]) if runtime == "onnx" else ("class_index", "int64")
-    return [
-        {"name": "probabilities", "type": "float32", "shape": [schema.outputs]},
-        {"name": name, "type": dtype, "shape": []},
-    ]
+def _outputs(head: Head, runtime: str) -> list[dict[str, Any]]:
+    """Returns the outputs for one outcome. Of several, each says whose it is."""
+
+    def entry(name: str, dtype: str, *shape: int, **more: Any) -> dict[str, Any]:
+        whose = {"outcome": head.target.target} if head.suffix else {}
+        return {"name": name + head.suffix, "type": dtype, "shape": list(shape), **whose, **more}
+
+    if head.task.has_classes:
+        classes = list(head.target.classes)
+        name, dtype = ("prediction", typed_labels(head.target)[0]) if runtime == "onnx" else ("class_index", "int64")
+        listed = {"classes": classes} if head.suffix else {}
+        return [entry("probabilities", "float32", len(classes), **listed), entry(name, dtype)]
+    columns, width = head.columns()
+    found = [entry("prediction", "float32")] if "prediction" in columns else []
+    return found if found and width == 1 else [*found, entry("outputs", "float32", width, columns=columns)]
 
 
-def _columns(encoder: TableEncoder, runtime: str) -> list[dict[str, Any]]:
+def _columns(encoder: TableEncoder, runtime: str, outputs: list[str]) -> list[dict[str, Any]]:
     reading = encoder.reading
     entries = []
-    reserved = {"", *_OUTPUT_NAMES} if runtime == "onnx" else set()
+    reserved = {"", "prediction", "probabilities", *outputs} if runtime == "onnx" else set()
     taken = reserved | {column.name for column in encoder.columns}
     for column in encoder.columns:
         name = column.name

@@ -16,6 +16,7 @@ from tailorfed.data.names.spelling import category_key
 from tailorfed.data.read.files.cells import MISSING
 from tailorfed.data.schema import Schema
 from tailorfed.export.description import Description, typed_labels
+from tailorfed.export.heads import heads_of
 from tailorfed.export.pipeline import Pipeline, trace
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, Arrays
 from tailorfed.export.table_encoding import Block, input_blocks
@@ -47,13 +48,14 @@ def onnx_file(pipeline: Pipeline, schema: Schema, description: Description, exam
     after = _Nodes(f"{prefix}out/")
     for block, inner in zip(blocks, graph.input, strict=True):
         _join_columns(before, block, inner.name)
-    if not schema.task.has_classes:
-        after.add("Identity", [graph.output[0].name], "prediction")
-    else:
-        dtype, labels = typed_labels(schema)
-        table = after.constant(np.array(labels, dtype=object if dtype == "string" else dtype))
-        after.add("Identity", [graph.output[0].name], "probabilities")
-        after.add("Gather", [table, graph.output[1].name], "prediction")
+    of_classes = {f"prediction{head.suffix}": head.target for head in heads_of(schema) if head.task.has_classes}
+    for entry, inner in zip(description["outputs"], graph.output, strict=True):
+        if entry["name"] in of_classes:
+            dtype, labels = typed_labels(of_classes[entry["name"]])
+            table = after.constant(np.array(labels, dtype=object if dtype == "string" else dtype))
+            after.add("Gather", [table, inner.name], entry["name"])
+        else:
+            after.add("Identity", [inner.name], entry["name"])
     nodes = [*before.nodes, *graph.node, *after.nodes]
     inputs, outputs = (list(map(_value_info, description[side])) for side in ("inputs", "outputs"))
     graph.CopyFrom(helper.make_graph(nodes, "model", inputs, outputs, list(graph.initializer)))

@@ -12,6 +12,7 @@ from tailorfed.data.encode.signal_encoder import SignalEncoder
 from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.schema import ImageInputs, Schema
 from tailorfed.export.description import Description
+from tailorfed.export.heads import heads_of
 from tailorfed.export.table_encoding import TableEncoding
 
 
@@ -29,17 +30,23 @@ class Pipeline(nn.Module):
             self.encoding = _ChannelScaling(schema.inputs)
         self.model = module
         self._outputs = schema.outputs
-        self._schema = schema
+        self._heads = [(head, *head.columns()) for head in heads_of(schema)]
 
     def forward(self, *blocks: Tensor) -> dict[str, Tensor]:
         x = self.encoding(*blocks)
         outputs = self.model(x).reshape(x.shape[0], self._outputs).float()
-        task = self._schema.task
-        if task.is_least_squares:  # the model gives the target in its own units already
-            return {"prediction": outputs[:, 0]}
-        if not task.has_classes:
-            return {"prediction": task.decode(outputs, self._schema)[:, 0]}
-        return {"probabilities": outputs.softmax(dim=1), "class_index": outputs.argmax(dim=1)}
+        found = {}
+        for head, columns, width in self._heads:
+            values = head.values(outputs)
+            if head.task.has_classes:
+                found[f"probabilities{head.suffix}"] = values
+                found[f"class_index{head.suffix}"] = outputs[:, head.outputs].argmax(dim=1)
+                continue
+            if "prediction" in columns:
+                found[f"prediction{head.suffix}"] = values[:, columns["prediction"]]
+            if width > 1 or "prediction" not in columns:
+                found[f"outputs{head.suffix}"] = values
+        return found
 
 
 class _PixelScaling(nn.Module):

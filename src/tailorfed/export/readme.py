@@ -40,6 +40,7 @@ _OUTPUTS = {
     "probabilities": f'probabilities has a column for each of "classes" in {DESCRIPTION_FILE}.',
     "class_index": 'class_index is the place of the likeliest among "classes".',
     "prediction": "prediction is in the target's own labels or units.",
+    "outputs": f'outputs has all that the task predicts of a row. Its "columns" in {DESCRIPTION_FILE} name the places.',
 }
 _CORRECTED = (
     "The model takes the team's column names, spellings and units. predict.py turns yours into those, as "
@@ -54,11 +55,18 @@ def readme(description: Description, *, holds_rows: bool) -> str:
     libraries = " ".join(predict_script(description["data"]).libraries)
     kinds = dict.fromkeys(entry["kind"] for entry in description["inputs"])
     notes = [_CATEGORIES[runtime] if kind == "category" else _KINDS[kind] for kind in kinds]
-    notes += [_OUTPUTS[entry["name"]] for entry in description["outputs"]]
+    names = (entry["name"].removesuffix(f"_{entry.get('outcome')}") for entry in description["outputs"])
+    notes += [_OUTPUTS[name] for name in dict.fromkeys(names)]
+    if "outcome" in description["outputs"][0]:
+        notes.append("Each outcome has outputs of its own, whose names end in the outcome's.")
     if "half_width_90" in description:
         notes.append(
             f"The 90% prediction interval is the prediction plus and minus {description['half_width_90']:g}. "
             "predict.py gives its ends as lower_90 and upper_90."
+        )
+    if "exposure" in description:
+        notes.append(
+            f"The model predicts for one unit of {shown(description['exposure'])}. predict.py multiplies by it."
         )
     if any(description.get("reading", {}).get("mends", {}).values()):
         notes.append(_CORRECTED)

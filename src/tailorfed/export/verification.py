@@ -8,6 +8,7 @@ from torch import nn
 
 from tailorfed.data.schema import Schema
 from tailorfed.export.description import Description, typed_labels
+from tailorfed.export.heads import Head, heads_of
 from tailorfed.export.made_up_rows import ROWS, MadeUpRows
 from tailorfed.export.standalone.runtimes import Arrays, load_model, model_inputs
 
@@ -22,12 +23,16 @@ def verify(content: bytes, module: nn.Module, schema: Schema, description: Descr
         with torch.no_grad():
             outputs = module(rows.x[:count].clone()).reshape(count, schema.outputs).double()
         found = runner(model_inputs(rows.values, description, slice(count)))
-        if not schema.task.has_classes:
-            values = outputs if schema.task.is_least_squares else schema.task.decode(outputs, schema)
-            _compare(found["prediction"], values[:, 0].numpy(), _TOLERANCE * schema.target_scale, "predictions")
-        else:
-            _compare(found["probabilities"], outputs.softmax(dim=1).numpy(), _TOLERANCE, "probabilities")
-            _check_labels(found, schema)
+        for head in heads_of(schema):
+            values = head.values(outputs).numpy()
+            tolerance = _TOLERANCE * head.target.target_scale
+            if head.task.has_classes:
+                _compare(found[f"probabilities{head.suffix}"], values, _TOLERANCE, "probabilities")
+                _check_labels(found, head)
+            elif f"outputs{head.suffix}" in found:
+                _compare(found[f"outputs{head.suffix}"], values, tolerance, "outputs")
+            else:
+                _compare(found[f"prediction{head.suffix}"], values[:, 0], tolerance, "predictions")
 
 
 def _compare(found: np.ndarray, expected: np.ndarray, tolerance: float, what: str) -> None:
@@ -40,12 +45,12 @@ def _compare(found: np.ndarray, expected: np.ndarray, tolerance: float, what: st
         raise ValueError(f"on made-up rows the exported {what} differ from the model's by up to {gap:.2g}")
 
 
-def _check_labels(found: Arrays, schema: Schema) -> None:
-    if "class_index" in found:
-        chosen = found["class_index"]
+def _check_labels(found: Arrays, head: Head) -> None:
+    if f"class_index{head.suffix}" in found:
+        chosen = found[f"class_index{head.suffix}"]
     else:
-        number_of = {label: number for number, label in enumerate(typed_labels(schema)[1])}
-        chosen = np.array([number_of[label] for label in found["prediction"].tolist()])
-    probabilities = found["probabilities"]
+        number_of = {label: number for number, label in enumerate(typed_labels(head.target)[1])}
+        chosen = np.array([number_of[label] for label in found[f"prediction{head.suffix}"].tolist()])
+    probabilities = found[f"probabilities{head.suffix}"]
     if (probabilities[np.arange(len(chosen)), chosen] < probabilities.max(axis=1) - _TOLERANCE).any():
         raise ValueError("on made-up rows the exported prediction is not the likeliest class")

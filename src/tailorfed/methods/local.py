@@ -72,9 +72,7 @@ class Local(Method):
             networks[repr([(name, tensor.shape) for name, tensor in network.initial.items()])] = network
         options = list(networks.values())
         if self.search:
-            _check_blendable(problem)
-            # The linear, kernel and tree learners know only classes and squared error.
-            tries_all = model.name == "mlp" and (problem.task.has_classes or problem.task.is_least_squares)
+            tries_all = model.name == "mlp"
             return LocalArchitecture(model if tries_all else options[0], problem, tries_all)
         return options[0] if len(options) == 1 else OneOf(options, problem.task)
 
@@ -92,15 +90,6 @@ class Local(Method):
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         return Record(personal=work.net.weights), Record()
-
-
-def _check_blendable(problem: Problem) -> None:
-    task = problem.task
-    if task.truth(task.blank_targets(1), problem.outputs).shape != (1, problem.outputs):
-        raise InputError(
-            f"A search blends models by their distance from the truth, and {task} gives none for each output. Define "
-            "its `truth`, or name a method such as --method ditto."
-        )
 
 
 def _rival(words: str) -> Method:

@@ -151,7 +151,8 @@ class LocalArchitecture(BlendArchitecture):
         if tries_all:
             members["linear"] = Linear(inputs, outputs)
             members["kernel"] = Kernel(inputs, outputs, has_classes)
-            members["forest"] = Trees(outputs, FOREST_DEPTH, are_votes=has_classes)
+            if has_classes or problem.task.is_least_squares:
+                members["forest"] = Trees(outputs, FOREST_DEPTH, are_votes=has_classes)
             members["boosting"] = Trees(outputs, BOOSTING_DEPTH, are_votes=False)
         self.network = network
         self.tries_all = tries_all

@@ -38,12 +38,12 @@ def check_module(module: nn.Module, example: Tensor, outputs: int) -> None:
     """Raises `InputError` if the module cannot be trained on such rows. Running it also sizes its lazy layers."""
     rows = len(example)
     result = _predict(module, example)
-    if result.shape != (rows, outputs) and not (outputs == 1 and result.shape == (rows,)):
-        wanted = "one number" if outputs == 1 else f"one logit for each of the {outputs} classes"
+    if result.shape[:1] != (rows,) or math.prod(result.shape[1:]) != outputs:
+        wanted = "one number" if outputs == 1 else f"{outputs}, such as one logit for each of the {outputs} classes"
         raise InputError(f"The model gives {list(result.shape[1:])} values a row, but the task needs {wanted}.")
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise InputError("The model has no parameters to train. Set requires_grad on some.")
-    if outputs > 1 and (result >= 0).all() and torch.allclose(result.sum(1), result.new_ones(rows), atol=1e-5):
+    if outputs > 1 and (result >= 0).all() and torch.allclose(result.sum(-1), result.new_ones(()), atol=1e-5):
         raise InputError("The model returns probabilities, but training needs logits. Remove its last softmax.")
     if not _same(result, _predict(module, example)):
         raise InputError(

@@ -3,8 +3,10 @@
 Importing this package does not import PyTorch, so readers and reports can use it.
 """
 
+from tailorfed.tasks.amounts import Amount, Count, Gamma
 from tailorfed.tasks.classification import CLASSIFICATION, Classification
 from tailorfed.tasks.metric import MeanMetric, Metric, SiteMetric, group_means
+from tailorfed.tasks.positions import LabelEach
 from tailorfed.tasks.registry import (
     BUILT_IN_METRICS,
     BUILT_IN_TASKS,
@@ -22,7 +24,11 @@ __all__ = [
     "CLASSIFICATION",
     "EVERY_TASK",
     "REGRESSION",
+    "Amount",
     "Classification",
+    "Count",
+    "Gamma",
+    "LabelEach",
     "MeanMetric",
     "Metric",
     "Regression",

@@ -108,6 +108,15 @@ class _BalancedAccuracy(Metric):
         _, cell, rows = np.unique(groups * outputs.shape[1] + y, return_inverse=True, return_counts=True)
         return group_means(_hits(outputs, y), groups, count, 1.0 / rows[cell])
 
+    def weighted_influences(
+        self, outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        hits = _hits(outputs, y)
+        cell = np.unique(groups * outputs.shape[1] + y, return_inverse=True)[1]
+        shares = weights / np.bincount(cell, weights)[cell]
+        deviations = hits - np.bincount(cell, shares * hits)[cell]
+        return group_means(hits, groups, count, shares), shares * deviations / np.bincount(groups, shares)[groups]
+
     def sums_size(self, outputs: int) -> int:
         return 2 * outputs
 
@@ -153,6 +162,8 @@ class _BalancedAccuracy(Metric):
 
 
 class _AUC(SiteMetric):
+    weighted_influences = staticmethod(ranking.auc)
+
     def score(self, outputs: np.ndarray, y: np.ndarray) -> float | None:
         return ranking.pooled_auc(outputs, y)
 
@@ -170,6 +181,8 @@ class _AUC(SiteMetric):
 
 
 class _AveragePrecision(SiteMetric):
+    weighted_influences = staticmethod(ranking.average_precision)
+
     def influences(
         self, outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -186,6 +199,11 @@ class _F1(SiteMetric):
     def influences(
         self, outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
+        return self.weighted_influences(outputs, y, groups, count, np.ones(len(y)))
+
+    def weighted_influences(
+        self, outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         classes = outputs.shape[1]
         predicted = outputs.argmax(axis=1)
         mentioned = np.concatenate([groups * classes + y, groups * classes + predicted])
@@ -196,11 +214,11 @@ class _F1(SiteMetric):
         is_counted = np.bincount(of_truth, minlength=len(cells)) > 0
         if classes == 2:
             is_counted &= cells % classes == 1
-        mentions = np.bincount(cell)
-        scores = 2 * np.bincount(of_truth, hits, len(cells)) / mentions
-        weights = is_counted / mentions / np.maximum(np.bincount(owners, is_counted, count), 1)[owners]
-        influences = (2 * hits - scores[of_truth]) * weights[of_truth] - (scores * weights)[of_prediction]
-        return group_means(scores, owners, count, is_counted), influences
+        mentions = np.bincount(cell, np.tile(weights, 2))
+        scores = 2 * np.bincount(of_truth, weights * hits, len(cells)) / mentions
+        shares = is_counted / mentions / np.maximum(np.bincount(owners, is_counted, count), 1)[owners]
+        influences = (2 * hits - scores[of_truth]) * shares[of_truth] - (scores * shares)[of_prediction]
+        return group_means(scores, owners, count, is_counted), weights * influences
 
     def imaginary_squares(
         self, outputs: np.ndarray, baseline: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int

@@ -35,6 +35,7 @@ class Classification(Task):
         class_metrics.AVERAGE_PRECISION,
     )
     has_classes = True
+    has_truth = True
     largest_lr = 0.15
     stable_step = 3.0
     gradient_clip = 0.0
@@ -80,10 +81,13 @@ class Classification(Task):
         return group_means((shares * deviations**2).sum(axis=1), groups, count)
 
     def naive_outputs(self, y: np.ndarray, groups: np.ndarray, count: int, outputs: int) -> np.ndarray:
-        rows = np.bincount(groups * outputs + y, minlength=count * outputs).reshape(count, outputs)
-        unseen = np.maximum((rows == 0).sum(axis=1, keepdims=True), 1)
-        rows = np.where(rows > 0, rows, _UNSEEN_ROWS / unseen)
-        return np.log(rows / rows.sum(axis=1, keepdims=True))
+        return _log_shares(np.bincount(groups * outputs + y, minlength=count * outputs).reshape(count, outputs))
+
+    def weighted_naive_outputs(
+        self, y: np.ndarray, weights: np.ndarray, groups: np.ndarray, count: int, outputs: int
+    ) -> np.ndarray:
+        weights = weights / group_means(weights, groups, count)[groups]
+        return _log_shares(np.bincount(groups * outputs + y, weights, count * outputs).reshape(count, outputs))
 
     def default_metric(self, class_rows: np.ndarray | None = None, row_private: bool = False) -> Metric:
         if class_rows is None or not has_rare_outcome(class_rows):
@@ -113,6 +117,12 @@ class Classification(Task):
         predicted = [labels[number] for number in values.argmax(axis=1)]
         probabilities = {f"p_{name}": values[:, number] for number, name in enumerate(target.classes)}
         return {"prediction": predicted, **probabilities}
+
+
+def _log_shares(rows: np.ndarray) -> np.ndarray:
+    unseen = np.maximum((rows == 0).sum(axis=1, keepdims=True), 1)
+    rows = np.where(rows > 0, rows, _UNSEEN_ROWS / unseen)
+    return np.log(rows / rows.sum(axis=1, keepdims=True))
 
 
 def has_rare_outcome(class_rows: np.ndarray) -> bool:

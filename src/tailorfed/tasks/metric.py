@@ -49,6 +49,7 @@ class Metric(ABC):
         is_share: Whether it lies between 0 and 1.
         is_signed: Whether it can be negative, as a log likelihood can.
         has_unit: Whether it is in the target's units, so that `Task.unit` multiplies it.
+        unit_power: The power of the target's unit that it then has.
         sees_only_order: Whether it ignores calibration. Then the loss selects the best round.
         is_percent: Whether a report writes it as a percentage.
         decimals: How many a report writes. By default that follows the size of the scores.
@@ -62,6 +63,7 @@ class Metric(ABC):
     is_share: bool = False
     is_signed: bool = False
     has_unit: bool = False
+    unit_power: float = 1.0
     sees_only_order: bool = False
     is_percent: bool = False
     decimals: int | None = None
@@ -81,6 +83,10 @@ class Metric(ABC):
         return self.sign * (score or 0.0), -(loss or 0.0)
 
     # Scores of rows that are at hand
+
+    def row_weights(self, y: np.ndarray) -> np.ndarray:
+        """Returns the weight of each row in the mean of its `contributions`."""
+        return np.ones(len(y))
 
     @abstractmethod
     def by_group(self, outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
@@ -245,7 +251,8 @@ class SiteMetric(Metric):
 
     Ranking one member's rows against another's would need counts by band of the score, which describe single people
     where an outcome is rare. Where all rows are at hand, as in a simulation, the score is the exact pooled one.
-    A subclass gives `influences` and `imaginary_squares`.
+    A subclass gives `influences` and `imaginary_squares`. To serve rows with weights it also gives
+    `weighted_influences`, which takes those as one more argument.
     """
 
     @abstractmethod

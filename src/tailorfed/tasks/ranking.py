@@ -32,19 +32,24 @@ def pooled_auc(outputs: np.ndarray, y: np.ndarray) -> float | None:
     return float(np.mean(areas)) if areas else None
 
 
-def auc(outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each group's score (NaN with fewer than two classes), and DeLong's part of each row in its error."""
-    sizes = np.bincount(groups, minlength=count)
+def auc(
+    outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each group's score (NaN with fewer than two classes), and DeLong's part of each row in its error.
+
+    Here and below, a row counts as many times as its weight says, which is at least 1.
+    """
+    weights = np.ones(len(y)) if weights is None else weights
     totals = np.zeros(count)
     ranked = np.zeros(count)
     influence = np.zeros(len(y))
     for scores, positive in class_scores(outputs, y):
-        inside = np.bincount(groups[positive], minlength=count)
-        defined = (inside > 0) & (inside < sizes)
-        placed = placements(scores, positive, groups, count)
-        of_class = np.bincount(groups[positive], placed[positive], count) / np.maximum(inside, 1)
-        alike = np.where(positive, inside[groups], (sizes - inside)[groups])
-        deviations = (placed - of_class[groups]) / np.sqrt(alike * np.maximum(alike - 1, 1))
+        inside, outside = (np.bincount(groups[rows], weights[rows], count) for rows in (positive, ~positive))
+        defined = (inside > 0) & (outside > 0)
+        placed = placements(scores, positive, groups, count, weights)
+        of_class = np.bincount(groups[positive], (weights * placed)[positive], count) / np.maximum(inside, 1)
+        alike = np.where(positive, inside[groups], outside[groups])
+        deviations = weights * (placed - of_class[groups]) / np.sqrt(alike * np.maximum(alike - weights, weights))
         influence += np.where(defined[groups], deviations, 0)
         totals += of_class
         ranked += defined
@@ -52,7 +57,9 @@ def auc(outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int) -> t
     return means, influence / np.maximum(ranked, 1)[groups]
 
 
-def placements(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+def placements(
+    scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, count: int, weights: np.ndarray | None = None
+) -> np.ndarray:
     """Returns DeLong's placements: the share of its group's opposite rows that each row is correctly ordered against.
 
     Ties count half. A row with no opposite rows gets 0.
@@ -61,8 +68,9 @@ def placements(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, cou
     keys, tie = np.unique(groups * len(scores) + ranks, return_inverse=True)
 
     def lower_in_group(counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        per_tie = np.bincount(tie[counted], minlength=len(keys))
-        per_group = np.bincount(groups[counted], minlength=count)
+        theirs = None if weights is None else weights[counted]
+        per_tie = np.bincount(tie[counted], theirs, len(keys))
+        per_group = np.bincount(groups[counted], theirs, count)
         lower = (per_tie.cumsum() - per_tie / 2)[tie] - (per_group.cumsum() - per_group)[groups]
         return lower, per_group[groups]
 
@@ -74,20 +82,20 @@ def placements(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, cou
 
 
 def average_precision(
-    outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int
+    outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int, weights: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns each group's score (NaN with fewer than two classes), and how much of its error each row accounts for."""
-    sizes = np.bincount(groups, minlength=count)
+    weights = np.ones(len(y)) if weights is None else weights
     totals = np.zeros(count)
     ranked = np.zeros(count)
     influence = np.zeros(len(y))
     for scores, positive in class_scores(outputs, y):
-        inside = np.bincount(groups[positive], minlength=count)
-        defined = (inside > 0) & (inside < sizes)
-        weights = defined / np.maximum(inside, 1)
-        precision, on_others = _precisions(scores, positive, groups, count)
-        of_class = np.bincount(groups, precision * positive, count) * weights
-        influence += (positive * (precision - of_class[groups]) + on_others) * weights[groups]
+        inside = np.bincount(groups[positive], weights[positive], count)
+        defined = (inside > 0) & (np.bincount(groups[~positive], minlength=count) > 0)
+        shares = defined / np.maximum(inside, 1)
+        precision, on_others = _precisions(scores, positive, groups, count, weights)
+        of_class = np.bincount(groups, weights * precision * positive, count) * shares
+        influence += weights * (positive * (precision - of_class[groups]) + on_others) * shares[groups]
         totals += of_class
         ranked += defined
     means = np.divide(totals, ranked, out=np.full(count, np.nan), where=ranked > 0)
@@ -95,7 +103,7 @@ def average_precision(
 
 
 def _precisions(
-    scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, count: int
+    scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, count: int, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the precision with each row's score as the threshold, and what the row adds to the positive rows'."""
     ranks = np.unique(scores, return_inverse=True)[1]
@@ -109,7 +117,7 @@ def _precisions(
     def from_on(values: np.ndarray) -> np.ndarray:
         return np.bincount(owners, values, count)[owners] - up_to(values) + values
 
-    hits = np.bincount(tie, positive, len(keys))
-    called = from_on(np.bincount(tie, minlength=len(keys)))
+    hits = np.bincount(tie, weights * positive, len(keys))
+    called = from_on(np.bincount(tie, weights, len(keys)))
     precision = from_on(hits) / called
     return precision[tie], positive * up_to(hits / called)[tie] - up_to(hits * precision / called)[tie]

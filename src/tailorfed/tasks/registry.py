@@ -11,16 +11,18 @@ import re
 from typing import overload
 
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.tasks import several, weighted
+from tailorfed.tasks.amounts import AMOUNT, COUNT, GAMMA
 from tailorfed.tasks.classification import CLASSIFICATION
 from tailorfed.tasks.metric import MeanMetric, Metric
 from tailorfed.tasks.regression import REGRESSION
 from tailorfed.tasks.task import Task
 from tailorfed.user_code.importing import IN_MEMORY, anchored, import_named, name_for_import
 
-BUILT_IN_TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION, REGRESSION)}
-BUILT_IN_METRICS: dict[str, Metric] = {
-    metric.name: metric for task in BUILT_IN_TASKS.values() for metric in task.metrics
-}
+BUILT_IN_TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION, REGRESSION, COUNT, AMOUNT, GAMMA)}
+BUILT_IN_METRICS: dict[str, Metric] = {}  # of a name that several tasks use, the first task's
+for _task in (*BUILT_IN_TASKS.values(), several.SEVERAL):
+    BUILT_IN_METRICS |= {metric.name: metric for metric in _task.metrics if metric.name not in BUILT_IN_METRICS}
 
 
 class _EveryTask(tuple[str, ...]):
@@ -32,6 +34,8 @@ class _EveryTask(tuple[str, ...]):
 
 EVERY_TASK: tuple[str, ...] = _EveryTask(BUILT_IN_TASKS)  # the `tasks` of a method that knows only the loss
 _NAME = re.compile(r"\w[\w-]{0,99}")
+_PART = re.compile(rf"(?<=\(| )((?:{weighted.PREFIX})?{_NAME.pattern}) ([1-9][0-9]{{0,5}})(?=[,)])")
+_SEVERAL = re.compile(rf"{several.TITLE} \((?:{_PART.pattern}(?:, )?){{1,{several.MOST_OUTCOMES}}}\)")
 
 _registered: dict[str, Task] = {}  # by name, and by `module:Class`
 _sources: dict[str, str] = {}  # from a name to what settings store
@@ -53,7 +57,7 @@ def find_task(name: str | None) -> Task | None:
     """
     if name is None or isinstance(name, Task):
         return name
-    task = BUILT_IN_TASKS.get(name) or _registered.get(name)
+    task = BUILT_IN_TASKS.get(name) or _registered.get(name) or _composed(name)
     if task is None and name.startswith(IN_MEMORY):
         raise InputError(
             f"The run had its task {name.removeprefix(IN_MEMORY)} from memory. Define it again, and pass it to "
@@ -65,6 +69,22 @@ def find_task(name: str | None) -> Task | None:
             "Name a task of your own as --task module:Class or --task file.py:Class."
         )
     return task
+
+
+def _composed(name: str) -> Task | None:
+    """Returns the task with weights, or of several outcomes, that is stored as this text."""
+    if name.startswith(weighted.PREFIX) and " " not in (inner := name.removeprefix(weighted.PREFIX)):
+        return weighted.Weighted(find_task(inner))
+    if name == several.TITLE:
+        return several.SEVERAL
+    if not _SEVERAL.fullmatch(name):
+        return None
+    return several.Several([(find_task(task), int(outputs)) for task, outputs in _PART.findall(name)])
+
+
+def task_with_role(role: str) -> Task | None:
+    """Returns the first built-in task that reads a column in this role."""
+    return next((task for task in BUILT_IN_TASKS.values() if role in task.roles), None)
 
 
 def register_task(given: str | Task | type[Task], *, alias: str | None = None) -> str:
@@ -79,9 +99,7 @@ def register_task(given: str | Task | type[Task], *, alias: str | None = None) -
         >>> register_task("classification")
         'classification'
     """
-    if isinstance(given, Task):
-        given = type(given)
-    if not isinstance(given, str):
+    if isinstance(given, Task) or not isinstance(given, str):
         name = _register(given, None)
     elif ":" in given and not given.startswith(IN_MEMORY):
         name = _register(import_named(given), given)
@@ -119,15 +137,22 @@ def task_of_metric(name: str) -> Task | None:
     return None
 
 
-def _register(kind: object, source: str | None) -> str:
+def _register(given: object, source: str | None) -> str:
     """Returns the task's name. A later task takes the name over from an earlier one."""
+    kind = type(given) if isinstance(given, Task) else given
     if not (isinstance(kind, type) and issubclass(kind, Task)):
         raise InputError(f"{source or kind!r} is not a task. Name a subclass of tailorfed.tasks.Task.")
     if type(BUILT_IN_TASKS.get(kind.name)) is kind:
         return kind.name
     _check(kind)
-    task = kind()
-    stored = name_for_import(kind) if source is None else anchored(source)
+    task = given if isinstance(given, Task) else kind()
+    _check_metrics(task)
+    if source is not None:
+        stored = anchored(source)
+    elif isinstance(given, Task) and given.settings:  # its class alone would not make it again
+        stored = IN_MEMORY + kind.__name__
+    else:
+        stored = name_for_import(kind)
     for key in (task.name, stored, source or stored):
         _registered[key] = task
     _sources[task.name] = stored
@@ -140,6 +165,10 @@ def _check(kind: type[Task]) -> None:
     if inspect.isabstract(kind):
         missing = " and ".join(sorted(kind.__abstractmethods__))
         raise InputError(f"The task {kind.__name__} lacks {missing}. Define what is missing.")
-    metrics = getattr(kind, "metrics", ())
+
+
+def _check_metrics(task: Task) -> None:
+    kind = type(task)
+    metrics = getattr(task, "metrics", ())
     if not isinstance(metrics, tuple | list) or not any(isinstance(metric, MeanMetric) for metric in metrics):
         raise InputError(f"The task {kind.__name__} needs `metrics`: a tuple with at least one MeanMetric.")

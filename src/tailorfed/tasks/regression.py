@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -54,11 +56,29 @@ RMSE = _Error(
 MAE = _AbsoluteError("mae", "MAE", "the average error in the target's units", _absolute_errors, has_unit=True, cap=2.0)
 
 
+def _at_least(floor: float, metric: MeanMetric, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return metric.of_rows(np.maximum(outputs.astype(np.float64), floor), y)
+
+
 class Regression(Task):
-    """Predicts a number. The model learns it standardized, and predictions come back in the user's units."""
+    """Predicts a number. The model learns it standardized, and predictions come back in the user's units.
+
+    Where the target is never negative, a prediction below 0 counts as 0, also in the scores.
+    """
 
     metrics = (RMSE, MAE)
+    has_truth = True
     is_least_squares = True
+
+    def for_target(self, target: TargetSummary) -> Task:
+        if type(self) is not Regression:
+            return self
+        if not target.never_negative:
+            return REGRESSION
+        floor = -target.target_mean / target.target_scale
+        task = Regression()
+        task.metrics = tuple(replace(metric, of_rows=partial(_at_least, floor, metric)) for metric in (RMSE, MAE))
+        return task
 
     def encode_targets(self, values: np.ndarray, target: TargetSummary) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -84,6 +104,11 @@ class Regression(Task):
     def naive_outputs(self, y: np.ndarray, groups: np.ndarray, count: int, outputs: int) -> np.ndarray:
         return group_means(y.reshape(-1).astype(np.float64), groups, count)[:, None]
 
+    def weighted_naive_outputs(
+        self, y: np.ndarray, weights: np.ndarray, groups: np.ndarray, count: int, outputs: int
+    ) -> np.ndarray:
+        return group_means(y.reshape(-1).astype(np.float64), groups, count, weights)[:, None]
+
     def unit(self, target: TargetSummary) -> float:
         return target.target_scale
 
@@ -94,7 +119,8 @@ class Regression(Task):
         return "squared errors"
 
     def decode(self, outputs: Tensor, target: TargetSummary) -> Tensor:
-        return outputs * target.target_scale + target.target_mean
+        values = outputs * target.target_scale + target.target_mean
+        return values.clamp(min=0) if target.never_negative else values
 
 
 REGRESSION: Task = Regression()

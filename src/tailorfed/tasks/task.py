@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -14,6 +15,12 @@ from tailorfed.tasks.metric import MeanMetric, Metric, group_means
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+# The roles of columns beside the target. Each is also the name of its option.
+EVENT = "event"
+EXPOSURE = "exposure"
+WEIGHT = "weight"
+_REPEATS = 10  # of a row of average weight
 
 
 class TargetSummary(Protocol):
@@ -35,6 +42,22 @@ class TargetSummary(Protocol):
     def target_scale(self) -> float:
         """Its standard deviation."""
 
+    @property
+    def beside(self) -> Mapping[str, TargetSummary]:
+        """The same of the columns beside the target, by their role."""
+
+    @property
+    def outcomes(self) -> Sequence[TargetSummary]:
+        """The same of each outcome, if there are several."""
+
+    @property
+    def never_negative(self) -> bool:
+        """Whether it is an amount with a long tail, which no client's training rows have below 0."""
+
+    @property
+    def class_weights(self) -> tuple[float, ...]:
+        """The weight of each class, if they have any."""
+
 
 class Observed(NamedTuple):
     """One outcome of some rows, in the user's terms. Reports describe it, and draw how well it was predicted."""
@@ -51,7 +74,7 @@ class Task(str, ABC):
     """What is predicted, how it is learned, and how it is scored.
 
     A subclass sets `metrics`, and gives `loss` and `naive_outputs`. The rest has defaults for one number per row.
-    A task has no state. Like a member of a `StrEnum` it is also its own name, so it is stored as that name, and
+    A task never changes. Like a member of a `StrEnum` it is also its own name, so it is stored as that name, and
     `c.problem.task == "classification"` holds.
 
     Training and predicting use tensors. Encoding and scoring use NumPy arrays, and never need PyTorch.
@@ -63,7 +86,12 @@ class Task(str, ABC):
             Otherwise it is read as numbers.
         target_columns: How many numbers make up one row's target, such as 2 for a time with an event flag. With more
             than one, `encode_targets` gets [rows, target_columns], and splits and summaries go by the first column.
-            Such a target can be given only as arrays, and not as a table's columns.
+        target_shape: The shape of one row's target, if it is an array, as a label for each pixel is. `encode_targets`
+            gets it flattened. Such a target is given as arrays.
+        output_shape: The shape of a model's outputs for one row. The loss and the metrics get them flattened.
+        roles: The options that name its columns beside the target, such as ("event",). `encode_targets` gets those
+            that are given as further columns, in this order.
+        has_truth: Whether `truth` has a value for each output. Then searches blend models by their distance from it.
         is_least_squares: Whether the outputs estimate `y` itself under squared error. Then a client may shift and
             scale its own target, and linear models can be solved exactly.
         largest_lr: The default step size of SGD, where the inputs allow it.
@@ -83,31 +111,61 @@ class Task(str, ABC):
         True
     """
 
-    name: ClassVar[str]
-    metrics: ClassVar[tuple[Metric, ...]]
-    has_classes: ClassVar[bool] = False
-    target_columns: ClassVar[int] = 1
-    is_least_squares: ClassVar[bool] = False
-    largest_lr: ClassVar[float] = 0.05
-    stable_step: ClassVar[float] = 0.4
-    gradient_clip: ClassVar[float] = 3.0
+    name: str
+    metrics: tuple[Metric, ...]
+    has_classes: bool = False
+    target_columns: int = 1
+    target_shape: tuple[int, ...] = ()
+    output_shape: tuple[int, ...] = ()
+    roles: tuple[str, ...] = ()
+    has_truth: bool = False
+    is_least_squares: bool = False
+    largest_lr: float = 0.05
+    stable_step: float = 0.4
+    gradient_clip: float = 3.0
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
 
-    def __new__(cls) -> Self:
+    def __new__(cls, *positional: Any, **settings: Any) -> Self:
         return super().__new__(cls, cls.name)
 
-    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
-        return type(self), ()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Task.__new__, (type(self),), self.settings
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What this object holds beyond its class."""
+        return {name: value for name, value in vars(self).items() if name != "_metrics_by_name"}
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of one row's target, as arrays give it."""
+        return self.target_shape or ((self.target_columns,) if self.target_columns > 1 else ())
+
+    def for_target(self, target: TargetSummary) -> Task:
+        """Returns the task as a schema holds it. Its metrics may then depend on what is known of the target."""
+        return self
+
+    @property
+    def unweighted(self) -> Task:
+        """The task without the weights of rows, if it has any."""
+        return self
+
+    def split_weights(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Returns `y` as the `unweighted` task takes it, and the rows' weights or None."""
+        return y, None
 
     # Targets
 
+    def check_values(self, values: np.ndarray, name: str) -> None:
+        """Raises `InputError` if the task cannot take these numbers as its target. A member asks before it joins."""
+
     def outputs(self, target: TargetSummary) -> int:
         """Returns how many outputs a model has."""
-        return 1
+        return math.prod(self.output_shape)
 
     def encode_targets(self, values: np.ndarray, target: TargetSummary) -> np.ndarray:
         """Returns `y`, the targets as the loss and the metrics take them.
@@ -119,7 +177,7 @@ class Task(str, ABC):
         Raises:
             InputError: If a value does not suit the task.
         """
-        return values.astype(np.float32)
+        return values.reshape(len(values), *self.row_shape).astype(self.blank_targets(0).dtype)
 
     def decode_targets(self, y: np.ndarray, target: TargetSummary) -> np.ndarray | None:
         """Returns one number for each row in the user's units, for the report's chart of how the clients differ.
@@ -130,14 +188,23 @@ class Task(str, ABC):
 
     def blank_targets(self, rows: int) -> np.ndarray:
         """Returns a `y` of the right type and shape, for rows that have no target."""
-        shape = (rows, self.target_columns) if self.target_columns > 1 else (rows,)
-        return np.zeros(shape, np.int64 if self.has_classes else np.float32)
+        return np.zeros((rows, *self.row_shape), np.int64 if self.has_classes else np.float32)
 
     # Training
 
     @abstractmethod
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         """Returns the loss of each row."""
+
+    def class_numbers(self, y: Tensor) -> Tensor:
+        """Returns the class of each row, for a task of classes with or without weights."""
+        return y
+
+    def loss_of_columns(self, outputs: Tensor, columns: Tensor) -> Tensor:
+        """Returns the loss where `y` is given as flat columns of floats, as it is within a larger target."""
+        blank = self.blank_targets(0)
+        y = columns[:, 0] if blank.ndim == 1 else columns.reshape(-1, *blank.shape[1:])
+        return self.loss(outputs, y.long() if blank.dtype.kind == "i" else y)
 
     def expected(self, outputs: Tensor) -> Tensor:
         """Returns what the outputs predict of `truth`, along the last axis. A blend of models averages this."""
@@ -150,6 +217,30 @@ class Task(str, ABC):
     def truth(self, y: np.ndarray, outputs: int) -> np.ndarray:
         """Returns the targets as [rows, outputs], in the form that `expected` predicts."""
         return y[:, None] if y.ndim == 1 else y
+
+    def truth_weights(self, y: np.ndarray, outputs: int) -> np.ndarray:
+        """Returns how much each entry of `truth` counts."""
+        return np.ones((len(y), outputs), np.float32)
+
+    def errors(self, expected: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Returns errors as [rows, models, any], from what models expect, [rows, models, outputs].
+
+        A search gives the models the shares under which the mean of their errors has the least sum of squares.
+        Without `has_truth` an error is the root of the row's score, which favours the best single model.
+        """
+        _, models, outputs = expected.shape
+        if self.has_truth or self.has_classes or self.is_least_squares:
+            return (expected - self.truth(y, outputs)[:, None]) * np.sqrt(self.truth_weights(y, outputs))[:, None]
+        scores = np.stack([self.badness(expected[:, model], y) for model in range(models)], axis=1)
+        return np.sqrt(scores - scores.min(axis=1, keepdims=True).clip(max=0))[:, :, None]
+
+    def badness(self, expected: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Returns each row's value of the `proper_metric` for what one model expects. Lower is better."""
+        import torch  # readers and reports use this module without PyTorch
+
+        metric = self.proper_metric
+        values = metric.row_values(self.outputs_for(torch.tensor(expected)).numpy(), y)
+        return np.nan_to_num(-metric.sign * metric.row_weights(y) * values, nan=1e30, posinf=1e30)
 
     # Scoring
 
@@ -181,6 +272,13 @@ class Task(str, ABC):
             outputs: The number of a model's outputs.
         """
 
+    def weighted_naive_outputs(
+        self, y: np.ndarray, weights: np.ndarray, groups: np.ndarray, count: int, outputs: int
+    ) -> np.ndarray:
+        """Returns `naive_outputs` for rows with weights. By default each row is repeated in proportion to its own."""
+        repeats = np.rint(_REPEATS * weights / group_means(weights, groups, count)[groups]).astype(np.int64)
+        return self.naive_outputs(y.repeat(repeats, axis=0), groups.repeat(repeats), count, outputs)
+
     def unit(self, target: TargetSummary) -> float:
         """Returns the factor that brings a metric with `has_unit` from the units of `y` into the user's."""
         return 1.0
@@ -197,7 +295,7 @@ class Task(str, ABC):
 
     @cached_property
     def _metrics_by_name(self) -> dict[str, Metric]:
-        return {metric.name: metric for metric in self.metrics}
+        return {metric.name: metric for metric in (*self.metrics, self.loss_metric)}
 
     def default_metric(self, class_rows: np.ndarray | None = None, row_private: bool = False) -> Metric:
         """Returns the metric of a run that names none.
@@ -220,6 +318,8 @@ class Task(str, ABC):
         if values is None:
             return []
         predicted = self.decode_targets(outputs, target) if self.is_least_squares and outputs is not None else None
+        if predicted is not None and target.never_negative:
+            predicted = predicted.clip(0)
         return [Observed(target.target, values, predicted, mean=target.target_mean, scale=target.target_scale)]
 
     def describe_naive(self, metric: Metric) -> str:
@@ -244,6 +344,8 @@ class Task(str, ABC):
             target: What is known of the target.
             labels: The classes as the caller wants them back: as text, numbers or truth values.
         """
+        if values.shape[1] > 1 and self.output_shape:
+            return {"prediction": list(values.reshape(len(values), *self.output_shape))}
         return {"prediction": values[:, 0]}
 
 

@@ -124,11 +124,12 @@ class _WholeJob(_Job):
         steps = range(1, messages.steps_a_message(c.model, self._phase, c.training) + 1)
         rows = range(1, steps[-1] * each * self._rows[-1] + 1)
         has_classes = c.problem.task.has_classes
+        blank = c.problem.task.blank_targets(0)
         given = checked(
             message,
             self._device,
             x=Form((rows, *example.shape[1:]), example.dtype),
-            y=Form((rows, *c.problem.task.blank_targets(0).shape[1:]), torch.int64 if has_classes else self._numbers),
+            y=Form((rows, *blank.shape[1:]), torch.int64 if blank.dtype.kind == "i" else self._numbers),
             counts=Form((steps,), torch.int64),
             keys=Form((steps, each), torch.int64),
         )

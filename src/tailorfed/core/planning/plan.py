@@ -15,6 +15,7 @@ from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.features import check_schedule
 from tailorfed.core.planning.profiles import Profile
 from tailorfed.core.planning.protection import Protection, Scaling
+from tailorfed.core.planning.refusals import refuse_other_task
 from tailorfed.core.planning.scheduling import assign_edges, fit_schedule
 from tailorfed.core.steps.training import Training
 from tailorfed.core.tensors.keys import derive_key, seeded_torch
@@ -74,8 +75,7 @@ def make_plan(
     for field, rule in method.uplink.items():
         if not isinstance(rule, Sum | Mean | Each) or field == "clients":
             raise InputError(f"{name} declares the uplink {field!r} as {rule!r}. Use Sum(), Mean() or Each().")
-    if problem.task not in method.tasks:
-        raise InputError(f"{name} cannot do {problem.task}. Choose another method; `tailorfed methods` lists them.")
+    refuse_other_task(name, method.tasks, problem.task)
     if len(models) > 1 and not method.mixed_models:
         raise InputError(
             f"{name} shares weights, so all clients need the same model. Give one model, or use fedmd, fd or "

@@ -6,7 +6,7 @@ and `tailorfed methods` show the same table.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -37,6 +37,7 @@ class Feature(Enum):
     READS_ROWS = "A method that reads rows other than through gradients", ""
     NEEDS_VALIDATION = "A method that chooses on validation rows", ""
     STATE_BY_ROW = "A method that keeps a value for each training row", ""
+    FOR_SOME_TASKS = "A method that is made for certain tasks", ""
     SHARED_BATCH_NORM = "A model with shared batch norm statistics", ""
     MIXES_ROWS = "A model that mixes the rows of a batch, as batch norm does", ""
 
@@ -57,6 +58,7 @@ class Feature(Enum):
     CLOCK = "Device profiles", "with --profiles"
     AUGMENTATION = "Augmentation", "with --augment"
     GRADIENT_ATTACK = "A gradient attack", "with --fgsm"
+    OTHER_TASK = "Any other task", "here"
     RAY = "Ray", "on Ray"
     TEAM = "A real team", "in a real team"
     STREAM = "A stream", "in a stream"
@@ -87,6 +89,13 @@ _OTHER_METHOD = "Use auto, ditto, fedper or pfedme"
 _KEEP_ONE = "Keep one"
 
 CONFLICTS = (
+    Conflict(
+        Feature.FOR_SOME_TASKS,
+        (Feature.OTHER_TASK,),
+        "its mathematics covers only {}",
+        _OTHER_METHOD,
+        in_general="the tasks that it lists",
+    ),
     Conflict(
         Feature.SECURE_SUM,
         (Feature.ENCRYPTION,),
@@ -325,6 +334,12 @@ def refuse_conflicts(features: Features, subject: str = "Training") -> None:
     for conflict, other, reason in conflicts(features):
         phrases = " and ".join(filter(None, [conflict.feature.phrase, other.phrase]))
         raise ConflictError(f"{subject} cannot run {phrases}: {reason}. {conflict.advice}.")
+
+
+def refuse_other_task(name: str, tasks: Sequence[str], task: str) -> None:
+    """Refuses a task that is not among the `tasks` of the method of this name."""
+    covered = f"{' and '.join(tasks)}, so {name} cannot do {task}"
+    refuse_conflicts({Feature.FOR_SOME_TASKS: covered, Feature.OTHER_TASK: task not in tasks}, name)
 
 
 def conflict_table() -> list[dict[str, str]]:

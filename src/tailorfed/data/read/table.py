@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.encode.table_encoder import Reading, TableEncoder
+from tailorfed.data.outcomes.columns import Beside
 from tailorfed.data.schema import LabelType
 from tailorfed.tasks import Task
 
@@ -51,6 +52,7 @@ class Table:
     time_column: str | None = None  # where `time` is from
     seasons_only: tuple[str, ...] = ()  # dates among the features whose trend is no input, as later rows lie beyond it
     listed: dict[str, Listed] = field(default_factory=dict)  # by column, and the target under ""
+    beside: Beside = ()  # the target's further columns
 
 
 @dataclass(frozen=True)
@@ -71,3 +73,4 @@ class NewRows:
     notes: tuple[str, ...] = ()
     labels: np.ndarray | None = None  # as `read_labels` gives them, where they were asked for
     features: pd.DataFrame | None = None  # what `x` encodes
+    exposures: np.ndarray | None = None

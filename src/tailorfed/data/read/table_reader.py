@@ -13,6 +13,9 @@ import pandas as pd
 from tailorfed.data import limits
 from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.options import FIRST_EDITION, DataOptions
+from tailorfed.data.outcomes.checks import refuse_for
+from tailorfed.data.outcomes.columns import OUTCOME
+from tailorfed.data.outcomes.reading import RoleSpec, read_beside, read_role, stand_in
 from tailorfed.data.owners import natural_key
 from tailorfed.data.phrases import counted, first_at, shown
 from tailorfed.data.read.checks.suspects import refuse_suspects
@@ -46,6 +49,7 @@ from tailorfed.data.read.tables.roles import (
 from tailorfed.data.read.tables.target import Target, TargetSpec, make_target, possible_columns, target_kind
 from tailorfed.errors import InputError
 from tailorfed.tasks import Task, find_task
+from tailorfed.tasks.task import WEIGHT
 
 SAMPLE_CELLS = 100_000
 FEWEST_SAMPLED = 2_000
@@ -104,6 +108,8 @@ class TableReader:
         self._remarks = remarks
         self._is_member = member is not None
         self.task = task or find_task(options.task)
+        if streaming:
+            refuse_for(options, "a stream")
 
         # The sites of a simulated folder are compared afterwards, which names a missing column better.
         is_by_site = options.client is None or isinstance(source, Mapping)
@@ -141,9 +147,15 @@ class TableReader:
         columns = self.sample if rows is None else self.columns_of(rows, Remarks())
         raw = columns.raw
         values = columns.read(self.kinds)
-        target_column = roles.target_spec.column
-        numbers = values[target_column] if self.kinds[target_column] == "number" else None
-        target = make_target(columns, roles.target_spec, self.task, numbers, self._remarks)
+        beside = read_beside(columns, roles.beside, self.reading, self.task, roles.forced)
+        if roles.outcomes:
+            target = stand_in(beside)
+        else:
+            target_column = roles.target_spec.column
+            numbers = values[target_column] if self.kinds[target_column] == "number" else None
+            if self.task and numbers is not None and not roles.target_spec.comparison:
+                self.task.check_values(numbers, roles.target_name)
+            target = make_target(columns, roles.target_spec, self.task, numbers, self._remarks)
         numeric = [name for name in roles.features if self.kinds[name] == "number"]
         found = {
             "units": {name: columns.units[name] for name in numeric if columns.units.get(name)},
@@ -155,7 +167,8 @@ class TableReader:
             features=pd.DataFrame({name: values[name] for name in roles.features}),
             client=self.clients_of(raw) if rows is None else None,
             client_column=roles.client,
-            target_name=roles.target_spec.name,
+            target_name=roles.target_name,
+            beside=beside,
             task=target.task,
             target=target.values,
             classes=target.classes,
@@ -240,6 +253,7 @@ class TableReader:
         roles = self.roles
         client = None if self._is_member else roles.client
         columns = {"target": roles.target_spec.column, "client": client, "time": roles.time}
+        columns |= {named.role: named.column for named in roles.beside if named.role != OUTCOME}
         needed = {role: column for role, column in columns.items() if column is not None}
         sample = ColumnReader(self._draw_sample(())[1], self.reading, Remarks())
         left = dict.fromkeys(needed, 0)
@@ -252,12 +266,18 @@ class TableReader:
                 if role == "client":
                     blanks = ["", *self.reading.missing_in.get(column, ())]
                     lacking = rows_named(piece, column, blanks)
+                elif role == "target" and roles.outcomes:
+                    lacking = np.all([reader.absent(named.column) for named in roles.outcomes], axis=0)
+                    column = roles.target_name
                 else:
                     lacking = reader.absent(column)
                 if len(rows := np.flatnonzero(lacking & keep)):
                     self._remarks.tally(role, len(rows), partial(_left_out, role, column, piece.where(rows[0])))
                 keep &= ~lacking
                 left[role] += int(keep.sum())
+            for named in roles.beside:
+                if named.role == WEIGHT and keep.any():
+                    keep = self._with_weight(reader, named, keep)
             if keep.any():
                 yield piece.keep(keep)
         for role, count in left.items():
@@ -271,6 +291,15 @@ class TableReader:
                 f"{shown(client)}. Write it in every row, or delete the rows that have none."
             )
 
+    def _with_weight(self, reader: ColumnReader, named: RoleSpec, keep: np.ndarray) -> np.ndarray:
+        """Returns those of the rows to `keep` whose weight is not 0. The others must not count as people."""
+        is_zero = keep & (read_role(reader, named).values == 0)
+        if is_zero.sum() == keep.sum():
+            raise InputError(f"The weight {shown(named.column)} is 0 in every row of {self.name}. Give some above 0.")
+        if is_zero.any():
+            self._remarks.notes.append(f"Left out {counted(int(is_zero.sum()), 'row')} whose weight is 0.")
+        return keep & ~is_zero
+
     def _infer_kinds(self, agreed: Mapping[str, ColumnKind], known: Mapping[str, Kind]) -> dict[str, Kind]:
         roles = self.roles
         kinds = {}
@@ -278,7 +307,8 @@ class TableReader:
             given = roles.forced.get(name) or known.get(name)
             kinds[name] = given or self._feature_kind(name, agreed.get(name, "empty"))
         target = roles.target_spec.column
-        kinds[target] = target_kind(self.sample, roles.target_spec, self.task, roles.forced.get(target))
+        if not roles.outcomes:
+            kinds[target] = target_kind(self.sample, roles.target_spec, self.task, roles.forced.get(target))
         if roles.time is not None:
             kinds[roles.time] = time_kind(self.sample, roles.time)
         return kinds
@@ -297,7 +327,8 @@ class TableReader:
 def request_of(options: DataOptions) -> Request:
     """Returns what the options say about how to open a source."""
     roles = (options.client, options.split_column, options.named_time, options.named_group, options.recording)
-    named = (*roles, *possible_columns(options.target or ""))
+    of_target = (*options.targets, *options.roles.values())
+    named = (*roles, *(column for name in of_target for column in possible_columns(name)))
     return Request(
         wanted=tuple(name for name in named if name),
         layouts=(options.names,) if options.names else (),
@@ -326,7 +357,7 @@ def given_reading(raw: RawTable, roles: Roles, options: DataOptions) -> Reading:
     layouts: list[tuple[str, ...]] = []
     if options.names:
         names = tuple(raw.find(name) or name for name in options.names)
-        unlabelled = tuple(name for name in names if name != roles.target_spec.column)
+        unlabelled = tuple(name for name in names if name not in roles.target_columns)
         needed = tuple(name for name in names if name in roles.features or name == roles.client)
         layouts = [names, unlabelled, needed, tuple(name for name in needed if name != roles.client)]
     return Reading(
@@ -342,4 +373,5 @@ def given_reading(raw: RawTable, roles: Roles, options: DataOptions) -> Reading:
 
 
 def _left_out(role: str, column: str, where: str, count: int) -> str:
-    return f"Left out {counted(count, 'row')} without a {role} in {shown(column)} ({first_at(where, count)})."
+    article = "an" if role[0] in "aeiou" else "a"
+    return f"Left out {counted(count, 'row')} without {article} {role} in {shown(column)} ({first_at(where, count)})."

@@ -105,10 +105,13 @@ def given_outline(dictionary: Dictionary | None, columns: tuple[str, ...], optio
         raise InputError("--target is missing, and a table needs one. Say which column to predict.")
     entries = {name_key(name): (name, entry) for name, entry in dictionary.columns.items()} if dictionary else {}
     _, target = entries.pop(name_key(options.target), ("", Entry()))
+    if options.further_targets:
+        target = Entry()
     if options.task and target.kind != "empty" and needs_numbers(find_task(options.task)) != (target.kind == "number"):
         raise InputError(f"--task {options.task} does not fit what the dictionary says of {shown(options.target)}.")
     roles = (options.client, options.split_column, options.named_group, options.recording, *options.drop)
-    for name in filter(None, (*possible_columns(options.target), options.named_time, *roles)):
+    of_target = [column for name in (*options.targets, *options.roles.values()) for column in possible_columns(name)]
+    for name in filter(None, (*of_target, options.named_time, *roles)):
         entries.pop(name_key(name), None)
     if columns:
         entries = {name_key(name): entries.get(name_key(name), (name.strip(), Entry())) for name in columns}

@@ -146,7 +146,7 @@ def outline_of_schema(schema: Schema) -> Outline:
     """Returns what a model that is in training can take."""
     inputs = schema.inputs
     of_target = {
-        "target": None if schema.task.has_classes else "measurements",
+        "target": None if schema.classes else "measurements",
         "facts": {TARGET: Facts(allowed=schema.classes)},
     }
     if inputs.kind == "table":

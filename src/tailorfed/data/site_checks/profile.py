@@ -20,6 +20,7 @@ from tailorfed.data.schema import LabelType
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.survey.questions import Sent
 from tailorfed.data.survey.simulated_table import kind_of
+from tailorfed.tasks.several import MOST_OUTCOMES
 
 _MOST_CODES = 10
 _PLAIN_UNIT = 2  # characters, as in kg, which can tell nothing of a person
@@ -75,6 +76,7 @@ class Profile(Sent):
     format: Literal[2] = 2
     form: Form
     target: TargetProfile
+    outcomes: tuple[TargetProfile, ...] = Field(default=(), max_length=MOST_OUTCOMES)  # `target` stands in for several
     columns: tuple[Column, ...] = Field(default=(), max_length=limits.MOST_COLUMNS)  # of signals, the channels
     personal: tuple[Name, ...] = Field(default=(), max_length=limits.MOST_COLUMNS)  # columns that name the person
     shape: Shape = ()  # of a row of arrays; of images, the channels alone; of signals, the window alone

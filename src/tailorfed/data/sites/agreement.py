@@ -13,6 +13,8 @@ from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.federation import SplitDescription
 from tailorfed.data.names.spelling import match_names
 from tailorfed.data.options import DataOptions
+from tailorfed.data.outcomes.class_weights import class_weights_of
+from tailorfed.data.outcomes.survey import OutcomeFindings, OutcomePlan, survey_outcomes
 from tailorfed.data.phrases import counted, listed, shape_text, shown
 from tailorfed.data.read.images.files import LONGEST_SIDE, common_shape
 from tailorfed.data.read.images.levels import LEVEL_COUNTS, choose_levels
@@ -30,7 +32,7 @@ from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import TARGET, ImageCounts, Question, Sizes
 from tailorfed.data.survey.targets import check_classes, check_scale, find_spread, rare_class_warning
 from tailorfed.errors import InputError
-from tailorfed.tasks import CLASSIFICATION, REGRESSION
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, find_task
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class Survey:
         outline = self._outline
         terms = self._terms
         channels = [name for name, _ in outline.columns] if outline.form == "signals" else []
+        task = find_task(self._options.task)
+        plan = OutcomePlan(task, self._options, [profile.outcomes for profile in self._profiles])
         found = yield from together(
             _total_of(Sizes()),
             survey_target(self._profiles, outline, self._options, terms),
@@ -94,11 +98,13 @@ class Survey:
             together(*(find_spread(name, terms, outline.facts_of(name).limits) for name in channels)),
             _total_of(ImageCounts(size=LONGEST_SIDE**2 + LEVEL_COUNTS)) if outline.form == "images" else known(None),
             known({}) if terms.is_noisy or terms.members < 2 else survey_usage(self._profiles, outline, terms),
+            survey_outcomes(plan, terms),
         )
         self._sizes: Total = found[0]
         self._target: TeamTarget = found[1]
         self._findings: list[Finding] = found[2]
-        self._channels, self._images, self._usage = found[3:]
+        self._channels, self._images, self._usage = found[3:6]
+        self._outcomes: OutcomeFindings = found[6]
 
     def _plans(self) -> list[ColumnPlan]:
         options = self._options
@@ -154,7 +160,9 @@ class Survey:
             check_classes(target.name, target.classes, fewest)
         remarks = self._remarks(sizes)
         inputs, shape = self.inputs(remarks)
-        schema = Schema.of(target, mean, scale, inputs, shape, self._options.client)
+        weights = class_weights_of(self._options.class_weight, target.classes, target.class_rows)
+        found = self._outcomes.checked() | {"class_weights": weights, "never_negative": target.never_negative}
+        schema = Schema.of(target, mean, scale, inputs, shape, self._options.client, **found)
         outline = self.outline()
         if not self._terms.is_noisy:  # under noise, a common class may have been missed
             of_target = outline.facts_of(TARGET).model_copy(update={"allowed": target.classes})
@@ -186,7 +194,11 @@ class Survey:
             task += f" If that is wrong, the task needs --task {other}."
         about = "About " if self._terms.is_noisy else ""
         rows = f"{about}{counted(sum(sizes), 'row')}, {counted(members, 'member')}"
-        remarks = Remarks([f"{rows}; {train:,} train, {val:,} val, {test:,} test.", task])
+        remarks = Remarks([f"{rows}; {train:,} train, {val:,} val, {test:,} test."])
+        remarks.notes += [task] * (
+            not self._options.further_targets and not target.task.target_shape
+        ) + self._outcomes.notes
+        remarks.warnings += self._outcomes.warnings
         if not val:
             remarks.notes.append("There are no validation rows, so nothing is selected and the last round counts.")
         if target.has_rare:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
+from tailorfed.data.outcomes.survey import OutcomeAnswers, is_asked_of_target
 from tailorfed.data.sites.member_arrays import MemberArrays, MemberImages
 from tailorfed.data.sites.member_data import MemberData
 from tailorfed.data.split.choice import DrawnSplit
@@ -51,6 +54,8 @@ class SiteAnswers:
             of_features = self._data.answers(self._train, policy)
 
             def column(name: str, kind: Kind) -> ColumnAnswers:
+                if is_asked_of_target(name):
+                    return self._outcomes(policy).column(name, kind)
                 return self._target(kind, policy) if name == TARGET else of_features(name, kind)
 
             self._latest = Respondent(policy, column, lambda part: self._counts(part, policy))
@@ -59,6 +64,11 @@ class SiteAnswers:
     def _cohort(self, rows: np.ndarray, policy: Policy) -> Cohort:
         people = self._drawn.people
         return Cohort.of(np.zeros_like(rows), None if people is None else people[rows], policy)
+
+    def _outcomes(self, policy: Policy) -> OutcomeAnswers:
+        target = self._data.target
+        rows = np.sort(np.concatenate([rows for rows, _ in self._drawn.parts]))
+        return OutcomeAnswers(target.numbers, target.beside, self._train, rows, partial(self._cohort, policy=policy))
 
     def _target(self, kind: Kind, policy: Policy) -> ColumnAnswers:
         target = self._data.target

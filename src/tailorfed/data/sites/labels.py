@@ -12,6 +12,7 @@ import pyarrow as pa
 from tailorfed.data.labelled_rows import class_places
 from tailorfed.data.names.spelling import label_key
 from tailorfed.data.options import DataOptions
+from tailorfed.data.outcomes.columns import Beside
 from tailorfed.data.owners import natural_key
 from tailorfed.data.read.arrays import values as array_values
 from tailorfed.data.read.files.cells import Cells
@@ -23,8 +24,9 @@ from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
 from tailorfed.data.survey.name_answers import standard_pair
 from tailorfed.data.survey.names import RARE_CLASS, Classes, Common, find_classes
 from tailorfed.data.survey.questions import TARGET
-from tailorfed.data.survey.targets import Spread, find_spread
+from tailorfed.data.survey.targets import Shape, Spread, find_shape
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, find_task, needs_classes, needs_numbers
+from tailorfed.tasks.several import SEVERAL
 
 _MOSTLY = 0.8  # of the people, who must be in common classes for numbers to be classes
 
@@ -40,6 +42,8 @@ class MemberTarget:
     codes: np.ndarray | None = None  # for each row, its place in `texts`
     more: np.ndarray | int = 0  # for each text, the rows of a long table that are not among these
     are_distinct: bool = False  # so that `a` and `A` are two classes
+    further: np.ndarray | None = None  # the columns after the first, of an array `y` that has several
+    beside: Beside = ()  # the target's further columns. With several outcomes, `numbers` are only zeros
 
     @cached_property
     def classes(self) -> tuple[tuple[str, ...], np.ndarray]:
@@ -79,6 +83,7 @@ class TeamTarget:
     classes: tuple[str, ...] = ()
     label_type: LabelType = "text"
     spread: Spread | None = None
+    never_negative: bool = False
     common: tuple[Common, ...] = ()  # under the names of the classes
     class_rows: tuple[int, ...] = ()  # training rows; none under row-level privacy
     has_rare: bool = False  # whether some people are known to be in classes that few have
@@ -86,12 +91,16 @@ class TeamTarget:
 
 
 def survey_target(
-    profiles: Sequence[Profile], outline: Outline, options: DataOptions, terms: Terms
+    profiles: Sequence[Profile], outline: Outline, options: DataOptions, terms: Terms, column: str = TARGET
 ) -> Inquiry[TeamTarget]:
     """Surveys the target. Numbers that may be classes are surveyed both ways, and the findings decide."""
     targets = [profile.target for profile in profiles]
+    if options.further_targets and column == TARGET:
+        return TeamTarget(targets[0].name, SEVERAL, label_type="float", spread=(0.0, 1.0))
     facts = outline.facts_of(TARGET)
     task = find_task(options.task) or (REGRESSION if outline.target == "measurements" else None)
+    if task and task.target_shape:
+        return TeamTarget(targets[0].name, task, spread=(0.0, 1.0))
     given = facts.allowed
     if terms.is_noisy and not given and not needs_numbers(task) and all(target.pair for target in targets):
         given = commonest(target.pair or () for target in targets)
@@ -100,14 +109,18 @@ def survey_target(
     are_indices = outline.form == "arrays" and outline.target is None
     asks_classes = not needs_numbers(task) and not (terms.is_noisy and given)
 
-    found, spread = yield from together(
-        find_classes(replace(terms, fewest=1) if are_indices else terms) if asks_classes else known(Classes((), {}, 0)),
-        known(None) if needs_classes(task) else find_spread(TARGET, terms, facts.limits),
+    found, shape = yield from together(
+        find_classes(replace(terms, fewest=1) if are_indices else terms, column)
+        if asks_classes
+        else known(Classes((), {}, 0)),
+        known(Shape()) if needs_classes(task) else find_shape(column, terms, facts.limits),
     )
     name = targets[0].name
     task = task or _guess_task(profiles, outline, found, terms)
     if not task.has_classes:
-        return TeamTarget(name, task, label_type="float" if outline.form == "table" else "text", spread=spread)
+        never_negative = shape.never_negative and task.is_least_squares
+        kind: LabelType = "float" if outline.form == "table" else "text"
+        return TeamTarget(name, task, label_type=kind, spread=shape.spread, never_negative=never_negative)
 
     names = given or [one.name for one in found.common]
     classes, label_type = _classes_of(names, found.common, targets, outline)

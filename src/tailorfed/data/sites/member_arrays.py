@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -30,6 +31,7 @@ from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.questions import Kind
 from tailorfed.errors import InputError
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, find_task, needs_numbers
+from tailorfed.tasks.task import WEIGHT
 
 
 class _MemberExamples:
@@ -39,8 +41,12 @@ class _MemberExamples:
         if examples.owners is not None:
             mine, bear_name = member_rows(examples.owners, name, examples.origin, remarks)
             self.client_column = examples.client_column if bear_name else None
-        self.target = _read_target(y[mine], examples, task)
         self._examples = kept = some_arrays(examples, mine)
+        if kept.target.further is None:
+            self.target = _read_target(y[mine], examples, task)
+        else:
+            self.target = MemberTarget(kept.target.name, "float", kept.target.values, further=kept.target.further)
+        self.target = replace(self.target, beside=kept.target.beside)
         assert isinstance(kept.features, ArrayFeatures)
         self._features = kept.features
         self.split = kept.split
@@ -71,7 +77,8 @@ class MemberArrays(_MemberExamples):
         arrays = NpzFile(path)
         origin = str(path)
         key = need_key(arrays, options.target or "y", origin, " --target names the array of labels.")
-        y = array_values.as_column(arrays[key], f"{key!r} in {origin}")
+        given = None if options.roles.keys() - {WEIGHT} else find_task(options.task)
+        y = array_values.as_target(arrays[key], f"{key!r} in {origin}", given)
         # Read as a regression, numbers stay as they are until the team has its task.
         task = options.task or (REGRESSION if y.dtype.kind in "biuf" else CLASSIFICATION)
         adapted = options.model_copy(

@@ -59,6 +59,9 @@ class MemberTable:
 
     def _use(self, reader: TableReader, table: Table) -> None:
         self._table = table
+        if reader.roles.outcomes:
+            self.target = MemberTarget(table.target_name, "float", np.zeros(len(table.target)))
+        self.target = replace(self.target, beside=table.beside)
         self.client_column = reader.member_column
         self.spare = reader.spare
         self.split = table.split

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tailorfed.data.outcomes.columns import Beside
+from tailorfed.data.outcomes.survey import by_asked_name
 from tailorfed.data.read.table import ColumnKind
 from tailorfed.data.site_checks.profile import Profile
 from tailorfed.data.survey.answers import Respondent
@@ -24,9 +26,12 @@ class ColumnPreview:
     span: tuple[float, float] | None = None  # round limits around all but the most extreme; dates are days since 1970
 
 
-def preview_of(profile: Profile, respondent: Respondent, fewest: int) -> list[ColumnPreview]:
+def preview_of(profile: Profile, respondent: Respondent, fewest: int, beside: Beside = ()) -> list[ColumnPreview]:
     target_kind: ColumnKind = "number" if profile.target.holds == "measurements" else "category"
-    columns = [(profile.target.name, TARGET, target_kind), *((one.name, one.name, one.kind) for one in profile.columns)]
+    columns = [] if profile.outcomes else [(profile.target.name, TARGET, target_kind)]
+    for asked, column in by_asked_name(beside).items():
+        columns.append((column.name, asked, "number" if column.codes is None else "category"))
+    columns += [(one.name, one.name, one.kind) for one in profile.columns]
     previews = [_of_a_column(*column, respondent, fewest) for column in columns]
     return previews + [ColumnPreview(name, "category", is_identifier=True) for name in profile.personal]
 

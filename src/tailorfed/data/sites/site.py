@@ -17,6 +17,9 @@ from tailorfed.data.federation import Federation, SplitDescription
 from tailorfed.data.labelled_rows import class_places
 from tailorfed.data.loading import refuse_inapplicable
 from tailorfed.data.options import FIRST_EDITION, DataOptions, flag
+from tailorfed.data.outcomes.columns import content_of
+from tailorfed.data.outcomes.encoding import encoded_targets
+from tailorfed.data.outcomes.survey import outcome_profiles
 from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.remarks import Remarks
@@ -79,7 +82,12 @@ class SiteData:
         train, val, test = (rows for rows, _ in self._drawn.parts)
         size = int(data.timeline.sizes[0]) if isinstance(data, MemberStream) else len(values)
 
-        self.profile = Profile(target=target.profile(), split=self._drawn.description, **data.profile_parts())
+        self.profile = Profile(
+            target=target.profile(),
+            outcomes=outcome_profiles(target.beside),
+            split=self._drawn.description,
+            **data.profile_parts(),
+        )
         self.min_cell = options.min_cell
         self._team_min_cell = team_min_cell
         self.sizes = len(train), len(val), len(test) + size - len(values)  # of a long table, only an excerpt is held
@@ -88,7 +96,9 @@ class SiteData:
 
         labels = json.dumps(list(target.texts))
         split = () if options.edition == FIRST_EDITION else (train, val, self._drawn.people)
-        self.fingerprint = digest_of((labels, values, data.split, data.time, *data.content(), *split))
+        self.fingerprint = digest_of(
+            (labels, values, data.split, data.time, *data.content(), *split, *content_of(target.beside))
+        )
         sizes = f"{counted(size, 'row')}; split {self._drawn.how}: "
         sizes += f"{len(train):,} train, {len(val):,} val, {len(test):,} test."
         if warm_up:
@@ -172,7 +182,9 @@ class SiteData:
 
     def preview(self) -> list[ColumnPreview]:
         """Returns what its answers would show if they were read by themselves. The target comes first."""
-        return preview_of(self.profile, self._answers.respondent(1, False, b"", None), self.min_cell)
+        return preview_of(
+            self.profile, self._answers.respondent(1, False, b"", None), self.min_cell, self._data.target.beside
+        )
 
     def differences(self, outline: Outline) -> list[Difference]:
         """Returns how the member's data differs from the team's outline."""
@@ -198,9 +210,9 @@ class SiteData:
     def feed(self, schema: Schema) -> Feed:
         """Returns all rows in time order, encoded as the team agreed."""
         data = self._data
-        member_schema, encoding, y = self._in_terms_of(schema)
-        if (y < 0).any() and schema.task.has_classes:
-            labels = sorted(set(data.target.labels[y < 0]))
+        member_schema, encoding, y, is_unknown = self._in_terms_of(schema)
+        if is_unknown.any():
+            labels = sorted(set(data.target.labels[is_unknown]))
             raise InputError(
                 f"The target {shown(schema.target)} has {listed(labels)}, which the team's model lacks: its classes "
                 f"are {listed(schema.classes, most=12)}. Leave those rows out, or have the team start again."
@@ -216,11 +228,11 @@ class SiteData:
 
         Those of a class that the team lacks are left out.
         """
-        member_schema, encoding, y = self._in_terms_of(schema)
+        member_schema, encoding, y, is_unknown = self._in_terms_of(schema)
         parts = self._drawn.parts
         warnings = self.warnings
-        if schema.task.has_classes and (y < 0).any():
-            kept = [rows[y[rows] >= 0] for rows, _ in parts]
+        if is_unknown.any():
+            kept = [rows[~is_unknown[rows]] for rows, _ in parts]
             parts = [(rows, np.array([0, len(rows)])) for rows in kept]
             warnings += ("Rows of classes that the team lacks are left out.",)
         train, val, test = (self._drawn.rows(part, encoding, y) for part in parts)
@@ -228,21 +240,25 @@ class SiteData:
             (self._name,), train, val, test, member_schema, self.notes, warnings, split=self._drawn.description
         )
 
-    def _in_terms_of(self, schema: Schema) -> tuple[Schema, Encoding, np.ndarray]:
-        """Returns the schema with this member's way of reading, its inputs, and its labels: -1 for an unknown class."""
+    def _in_terms_of(self, schema: Schema) -> tuple[Schema, Encoding, np.ndarray, np.ndarray]:
+        """Returns the schema with this member's way of reading, its inputs, `y`, and the rows of unknown classes."""
         if misfits := find_differences(self._rows_to_check(["all", *self._options.confirm]), outline_of_schema(schema)):
             raise refusal(misfits)
         target = self._data.target
-        if not schema.task.has_classes:
+        if not schema.classes:
             assert target.numbers is not None
-            y = schema.task.encode_targets(target.numbers, schema)
+            values = target.numbers if target.further is None else np.column_stack([target.numbers, target.further])
+            is_unknown = np.zeros(len(values), bool)
         else:
-            y = class_places(target.labels, schema.classes)
+            values = class_places(target.labels, schema.classes)
             if RARE_CLASS in schema.classes:
-                y[y < 0] = schema.classes.index(RARE_CLASS)
+                values[values < 0] = schema.classes.index(RARE_CLASS)
+            is_unknown = values < 0
+            values = values.clip(0)
+        y = encoded_targets(schema, values, target.beside)
         encoding = self._data.encoding(schema)
         member_schema = schema.model_copy(update={"inputs": encoding.inputs, "client_column": self._data.client_column})
-        return member_schema, encoding, y
+        return member_schema, encoding, y, is_unknown
 
 
 def _warm_up_first(data: MemberData, name: str, options: DataOptions, warm_up: int) -> DrawnSplit:

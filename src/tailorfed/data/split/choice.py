@@ -88,7 +88,7 @@ def some_arrays(examples: Examples, rows: np.ndarray | slice) -> Examples:
     return replace(
         examples,
         features=replace(examples.features, x=examples.features.x[rows]),
-        target=replace(examples.target, values=examples.target.values[rows], further=taken(examples.target.further)),
+        target=examples.target.take(rows),
         owners=None,
         split=taken(examples.split),
         time=taken(examples.time),
@@ -136,7 +136,7 @@ def _draw(examples: Examples, owners: Owners, people: np.ndarray | None, options
     else:
         # People are few, so chance would leave the test rows with other shares of the labels.
         are_few = bool(examples.group_column) or examples.are_lookalikes
-        order = splits.stratified(unit_owners, keys, examples.target.values[firsts], always=are_few)
+        order = splits.stratified(unit_owners, keys, examples.target.strata[firsts], always=are_few)
         split = splits.hold_out_last(unit_owners, order, val_share, test_share, fewest)[units]
     return split if people is None else split[first_rows(people)[people]]  # copies may lie with several clients
 

@@ -176,14 +176,22 @@ class ClassAnswers(NameAnswers):
         *,
         are_plain: bool = False,
         keeps_rows: bool = False,
+        column: str = TARGET,
     ) -> None:
-        super().__init__(TARGET, codes, names, cohort)
+        super().__init__(column, codes, names, cohort)
         self._is_training = is_training
         self._keeps_rows = keeps_rows
         self._more = np.broadcast_to(more, len(names))
         self._is_plain = np.array([are_plain or category_key(name) in _PLAIN_LABELS for name in names], dtype=bool)
         self._of_cohort = partial(
-            ClassAnswers, codes, names, is_training=is_training, more=more, are_plain=are_plain, keeps_rows=keeps_rows
+            ClassAnswers,
+            codes,
+            names,
+            is_training=is_training,
+            more=more,
+            are_plain=are_plain,
+            keeps_rows=keeps_rows,
+            column=column,
         )
 
     def _people_by_name(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -93,21 +93,21 @@ def _find_names(column: str, terms: Terms) -> Inquiry[tuple[Common, ...]]:
     return tuple((yield from spell_out(column, hashed)).values())
 
 
-def find_classes(terms: Terms) -> Inquiry[Classes]:
-    return pooled_where_safe(TARGET, "category", terms, _find_classes(terms))
+def find_classes(terms: Terms, column: str = TARGET) -> Inquiry[Classes]:
+    return pooled_where_safe(column, "category", terms, _find_classes(column, terms))
 
 
-def _find_classes(terms: Terms) -> Inquiry[Classes]:
-    hashed = yield from find_hashes(TARGET, terms)
+def _find_classes(column: str, terms: Terms) -> Inquiry[Classes]:
+    hashed = yield from find_hashes(column, terms)
     found, others, rows = yield from together(
-        spell_out(TARGET, hashed), count_others(TARGET, hashed, terms), _count_training_rows(hashed, terms)
+        spell_out(column, hashed), count_others(column, hashed, terms), _count_training_rows(column, hashed, terms)
     )
     common = tuple(sorted(found.values(), key=lambda label: label.name))
     return Classes(common, {found[key].name: count for key, count in rows.items() if key in found}, others)
 
 
-def _count_training_rows(hashed: Hashed, terms: Terms) -> Inquiry[dict[int, float]]:
+def _count_training_rows(column: str, hashed: Hashed, terms: Terms) -> Inquiry[dict[int, float]]:
     if terms.is_noisy or not hashed.hashes:
         return {}
-    (total,) = yield [TrainingRows(hashes=hashed.hashes)]
+    (total,) = yield [TrainingRows(column=column, hashes=hashed.hashes)]
     return dict(zip(hashed.hashes, total.values.tolist(), strict=True))

@@ -19,7 +19,7 @@ from tailorfed.data.survey.name_answers import ClassAnswers, standard_pair
 from tailorfed.data.survey.names import RARE_CLASS, find_classes
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import TARGET
-from tailorfed.data.survey.targets import check_classes, check_scale, find_spread, rare_class_warning
+from tailorfed.data.survey.targets import Shape, check_classes, check_scale, find_shape, find_spread, rare_class_warning
 
 T = TypeVar("T")
 
@@ -58,8 +58,9 @@ def shared_target(
     members = len(np.unique(client[is_known]))
     if not target.task.has_classes:
         rows = np.flatnonzero(is_known & (split == TRAIN))
-        spread = mean_and_scale(target.values[rows], client[rows], _of(people, rows), rule, members, target.limits)
-        return SharedTarget(target, *check_scale(target.name, spread, rule.fewest))
+        shape = _shape(target.values[rows], client[rows], _of(people, rows), rule, members, target.limits)
+        fields = {"never_negative": shape.never_negative and target.task.is_least_squares}
+        return SharedTarget(target, *check_scale(target.name, shape.spread, rule.fewest), fields=fields)
     if rule.noise and standard_pair(target.classes):
         return SharedTarget(target)
 
@@ -98,9 +99,20 @@ def mean_and_scale(
 
     The scale of a constant is 0.
     """
+    return _shape(values, client, people, rule, members, limits).spread
+
+
+def _shape(
+    values: np.ndarray,
+    client: np.ndarray,
+    people: np.ndarray | None,
+    rule: CellRule,
+    members: int | None,
+    limits: tuple[float, float] | None,
+) -> Shape:
     simulation = Simulation(members or len(np.unique(client)), rule)
     answers = NumberAnswers(values, Cohort.of(client, people, simulation.policy))
-    inquiry = find_spread(TARGET, simulation.terms, limits)
+    inquiry = find_shape(TARGET, simulation.terms, limits)
     return simulation.run(inquiry, Respondent(simulation.policy, lambda *_: answers))
 
 

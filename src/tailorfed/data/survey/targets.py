@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tailorfed.data.phrases import listed, shown
 from tailorfed.data.survey.histogram import find_histogram
@@ -13,7 +14,18 @@ from tailorfed.data.survey.pooling import pooled_where_safe
 from tailorfed.data.survey.scaling import find_mean_and_scale
 from tailorfed.errors import InputError
 
+_WIDE = 0.4  # the standard deviation over the mean
+_SKEWED = 0.05  # standard deviations by which the mean lies above the median
+_ANYONE = 0.01  # people
+
 Spread = tuple[float, float]  # a mean and a standard deviation
+
+
+class Shape(NamedTuple):
+    """What the survey finds of a target of numbers. `spread` is None if too few people have a value."""
+
+    spread: Spread | None = None
+    never_negative: bool = False  # it is an amount with a long tail, which a linear model would predict below 0
 
 
 def find_spread(column: str, terms: Terms, limits: tuple[float, float] | None = None) -> Inquiry[Spread | None]:
@@ -21,17 +33,23 @@ def find_spread(column: str, terms: Terms, limits: tuple[float, float] | None = 
 
     `limits`, from a data dictionary, save the budget of row-level privacy.
     """
-    return pooled_where_safe(column, "number", terms, _find_spread(column, terms, limits))
+    return (yield from find_shape(column, terms, limits)).spread
 
 
-def _find_spread(column: str, terms: Terms, limits: tuple[float, float] | None) -> Inquiry[Spread | None]:
+def find_shape(column: str, terms: Terms, limits: tuple[float, float] | None = None) -> Inquiry[Shape]:
+    return pooled_where_safe(column, "number", terms, _find_shape(column, terms, limits))
+
+
+def _find_shape(column: str, terms: Terms, limits: tuple[float, float] | None) -> Inquiry[Shape]:
     if terms.is_noisy:
         estimate = yield from find_estimate(column, "number", limits, may_bend=False)
-        return estimate.center, estimate.scale
+        return Shape((estimate.center, estimate.scale), limits is not None and limits[0] >= 0)
     histogram = yield from find_histogram(column, "number", terms)
     if histogram is None:
-        return None
-    return (yield from find_mean_and_scale(column, histogram, terms))
+        return Shape()
+    mean, scale = yield from find_mean_and_scale(column, histogram, terms)
+    has_long_tail = scale > _WIDE * mean and mean - histogram.quantiles(0.5)[0] > _SKEWED * scale
+    return Shape((mean, scale), bool(has_long_tail and histogram.span(_ANYONE)[0] >= 0))
 
 
 def check_scale(name: str, spread: Spread | None, fewest: int) -> Spread:
@@ -53,9 +71,9 @@ def check_classes(name: str, classes: Sequence[str], fewest: int) -> None:
         )
 
 
-def rare_class_warning(name: str, are_joined: bool, fewest: int) -> str:
+def rare_class_warning(name: str, are_joined: bool, fewest: int, lost: str = "rows") -> str:
     """Returns the warning on rare classes. It names none of them, because it is stored with the results."""
-    fate = f"count as the one class {shown(RARE_CLASS)}" if are_joined else "are left out, with their rows"
+    fate = f"count as the one class {shown(RARE_CLASS)}" if are_joined else f"are left out, with their {lost}"
     return f"Classes of {shown(name)} that fewer than {fewest} people have {fate}. If one is a slip, correct it."
 
 

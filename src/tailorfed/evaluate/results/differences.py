@@ -89,7 +89,7 @@ def describe_differences(federation: Federation, show_small: bool = False) -> Di
     if count_people(train).sum() < fewest:
         return None
     summaries = {client: ClientSummary(n_train=int(sizes[client])) for client in listed.tolist()}
-    has_classes = schema.task.has_classes
+    has_classes = bool(schema.classes)
     return Differences(
         n_train=SizeRange(min=int(sizes.min()), median=float(np.median(sizes)), max=int(sizes.max())),
         labels=_add_labels(summaries, train, schema, fewest) if has_classes else None,
@@ -129,7 +129,7 @@ def _add_labels(summaries: Summaries, train: Rows, schema: Schema, fewest: int) 
     people = person_numbers(train)
 
     def shares_in(rows: slice) -> np.ndarray:
-        y = train.y[rows]
+        y, _ = schema.task.split_weights(train.y[rows])
         counts = np.bincount(y, minlength=classes).astype(np.float64)
         counts[(counts > 0) & (people_in_groups(people[rows], y, classes) < fewest)] = np.nan
         return counts / max(np.nansum(counts), 1)

@@ -173,7 +173,7 @@ def compare(metric: Metric, outputs: np.ndarray, baseline: np.ndarray, sample: S
     ours = metric.contributions(outputs, sample.y, groups, count)
     theirs = ours if baseline is outputs else metric.contributions(baseline, sample.y, groups, count)
     scored = ~np.isnan(ours)
-    of_rows = np.where(scored, [np.ones(len(ours)), ours, theirs - ours], 0)
+    of_rows = np.where(scored, [np.ones(len(ours)), ours, theirs - ours], 0) * metric.row_weights(sample.y)
     of_people = np.array([np.bincount(sample.people, values) for values in of_rows])
     group_of = np.zeros(of_people.shape[1], np.int64)
     group_of[sample.people] = groups

@@ -29,6 +29,7 @@ class Predictions:
     files: tuple[str, ...] | None  # for images
     places: Mapping[str, Any] | None = None  # for windows of a signal
     half_widths: np.ndarray | None = None  # of each row's 90% prediction interval; NaN where its client has none
+    kept: Mapping[str, Any] | None = None  # columns that are copied from the rows
 
 
 def find_clients(names: Sequence[str], clients: Sequence[str]) -> list[int]:
@@ -69,6 +70,8 @@ def predict(
         row = int((~outputs.isfinite()).nonzero()[0, 0])
         raise InputError(f"The prediction for row {row + 1} is not a finite number. Check the row for extreme values.")
     values = schema.task.decode(outputs, schema)
+    if rows.exposures is not None:
+        values = values * torch.tensor(rows.exposures)[:, None]
     return Predictions(np.array(clients, dtype=object)[owners], values.numpy(), rows.names, rows.places)
 
 
@@ -92,8 +95,11 @@ def _owners(rows: NewRows, clients: Sequence[str], schema: Schema) -> np.ndarray
 def _columns(predictions: Predictions, schema: Schema, labels: Sequence[Any]) -> dict[str, Any]:
     columns = {"client": predictions.clients, **schema.task.prediction_columns(predictions.values, schema, labels)}
     if (reach := predictions.half_widths) is not None:
-        columns |= {"lower_90": columns["prediction"] - reach, "upper_90": columns["prediction"] + reach}
-    return columns | ({"file": predictions.files} if predictions.files else {}) | dict(predictions.places or {})
+        lower = (columns["prediction"] - reach).clip(0 if schema.never_negative else -np.inf)
+        columns |= {"lower_90": lower, "upper_90": columns["prediction"] + reach}
+    columns |= ({"file": predictions.files} if predictions.files else {}) | dict(predictions.places or {})
+    kept = predictions.kept or {}
+    return columns | {f"{name}_input" if name in columns else name: column for name, column in kept.items()}
 
 
 def as_frame(predictions: Predictions, schema: Schema, source: Any) -> pd.DataFrame:
@@ -105,7 +111,8 @@ def as_frame(predictions: Predictions, schema: Schema, source: Any) -> pd.DataFr
         "float": lambda label: float(label.replace(",", ".")),
         "boolean": lambda label: label.lower() == "true",
     }
-    frame = pd.DataFrame(_columns(predictions, schema, list(map(read[schema.label_type], schema.classes))))
+    labels = [read[one.label_type](label) for one in schema.outcomes or [schema] for label in one.classes]
+    frame = pd.DataFrame(_columns(predictions, schema, labels))
     return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) and len(source) == len(frame) else frame
 
 
@@ -115,14 +122,18 @@ def write_csv(predictions: Predictions, schema: Schema, file: TextIO, *, verbati
 
     def cell(value: Any) -> str:
         nonlocal guarded
+        if isinstance(value, np.ndarray):
+            return " ".join(f"{number:.9g}" for number in value.ravel())
+        if isinstance(value, int):
+            return str(value)
         if not isinstance(value, str):
             return "" if math.isnan(value) else f"{value:.9g}"
         is_guarded = not verbatim and is_formula(value)
         guarded += is_guarded
         return f"'{value}" if is_guarded else value
 
-    columns = _columns(predictions, schema, schema.classes)
+    columns = _columns(predictions, schema, [label for one in schema.outcomes or [schema] for label in one.classes])
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerow(map(cell, columns))
     writer.writerows(map(cell, row) for row in zip(*columns.values(), strict=True))
     return guarded

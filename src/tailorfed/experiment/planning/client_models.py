@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from tailorfed.core.model.architecture import Architecture, ColumnInputs
 from tailorfed.core.model.signature import InputTensor
+from tailorfed.data.limits import MOST_CLASSES
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models.build import ModelSpec, build_architecture, is_builtin
@@ -81,6 +82,11 @@ def build_for(
     if isinstance(spec, str) and is_builtin(spec):
         if inputs:
             raise InputError(f"The model {spec!r} takes one input, and the data has {len(inputs)}. Give your own.")
+        if len(schema.classes) > MOST_CLASSES + 1:  # and the one for rare classes
+            raise InputError(
+                f"The target {schema.target!r} has {len(schema.classes):,} classes, and the limit of the model "
+                f"{spec!r} is {MOST_CLASSES:,}. Give a model of your own, or merge rare classes."
+            )
         if has_tokens:
             raise InputError(f"The model {spec!r} takes numbers, not tokens. Give your own, or leave out --tokens.")
     example = example_rows(schema.input_shape, has_tokens, inputs).to(device)

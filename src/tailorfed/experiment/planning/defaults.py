@@ -41,7 +41,7 @@ def with_defaults(settings: Settings, federation: Federation, methods: Iterable[
     if schema.task.is_least_squares:
         far = sum(is_far_from_shared_scale(train.y[train.of(client)]) for client in holders.tolist())
     sizes = InputSizes.of(train.sizes, steepnesses, settings.training.batch_size, far)
-    class_rows = np.bincount(train.y) if schema.task.has_classes else None
+    class_rows = np.bincount(schema.task.split_weights(train.y)[0]) if schema.classes else None
     return settle_from_sums(settings, schema.task, sizes, methods, class_rows)
 
 

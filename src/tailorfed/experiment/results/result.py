@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from torch import nn
 
 from tailorfed.core.contract.predictor import NetworkPredictor
 from tailorfed.data.new_rows import read_new_rows
+from tailorfed.data.options import as_names
 from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.results.table import results_table
 from tailorfed.experiment.output import prediction
@@ -78,7 +80,7 @@ class Result:
             method: The method whose model it is; by default `best_method`.
         """
         predictor = self.stored.predictor(self.stored.client_number(client), method)
-        task = self.stored.schema.task
+        task = self.stored.schema.task.unweighted
         if not task.is_least_squares:
             module = predictor.module()
         else:
@@ -97,7 +99,9 @@ class Result:
         return torch.tensor(read_new_rows(rows, self.stored.schema).x)
 
     @python_api
-    def predict(self, rows: Any, *, client: str | None = None, method: str | None = None) -> pd.DataFrame:
+    def predict(
+        self, rows: Any, *, client: str | None = None, method: str | None = None, keep: str | Sequence[str] = ()
+    ) -> pd.DataFrame:
         """Returns a row for each of `rows`, in order: `client`, `prediction`, and `p_<class>` for each class.
 
         A regression also has `lower_90` and `upper_90`, the ends of a 90% prediction interval.
@@ -106,8 +110,9 @@ class Result:
             rows: A path, a DataFrame or an array, in the form that was trained on.
             client: The client whose model predicts all rows. By default each row's client is read from the row.
             method: The method whose models predict; by default `best_method`.
+            keep: Columns of `rows` to copy to the result, such as an ID.
         """
-        return prediction.as_frame(self.stored.predict(rows, client, method), self.stored.schema, rows)
+        return prediction.as_frame(self.stored.predict(rows, client, method, as_names(keep)), self.stored.schema, rows)
 
     @python_api
     def evaluate(

@@ -18,6 +18,7 @@ from tailorfed.core.contract.predictor import LoadsPredictor, NetworkPredictor, 
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.plan import adapt_model
 from tailorfed.core.tensors.weights import Weights
+from tailorfed.data.kept_columns import read_kept_columns
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
@@ -78,7 +79,9 @@ class StoredRun:
         """Has the list of new clients read again, after one was added."""
         self._adapted = None
 
-    def predict(self, rows: Any, client: str | None, method: str | None) -> prediction.Predictions:
+    def predict(
+        self, rows: Any, client: str | None, method: str | None, keep: Sequence[str] = ()
+    ) -> prediction.Predictions:
         label = self.label(method)
         everyone = (*self.clients, *self.new_clients)
         number = None if client is None else self.client_number(client)
@@ -99,6 +102,8 @@ class StoredRun:
             return self.predictor(one, used)
 
         predicted = prediction.predict(new, number, everyone, self.schema, predictor_of)
+        if keep:
+            predicted = replace(predicted, kept=read_kept_columns(rows, self.schema, keep))
         if "prediction_intervals" not in self.results["methods"][label]:
             return predicted
         return replace(predicted, half_widths=np.array([widths[name] for name in predicted.clients], float))

@@ -63,6 +63,8 @@ def _predict(folder: Path, file: Path, read_inputs: ReadInputs) -> dict[str, Any
         _say(remark)
     runner = load_model((folder / MODEL_FILES[description["runtime"]]).read_bytes(), description)
     columns = _output_columns(run_model(runner, inputs.values, description), description)
+    if inputs.exposures is not None:
+        columns["prediction"] = (inputs.exposures * columns["prediction"]).tolist()
     if inputs.files:
         columns["file"] = inputs.files
     return columns
@@ -79,17 +81,26 @@ def _read_description(path: Path) -> dict[str, Any]:
 
 
 def _output_columns(outputs: Arrays, description: dict[str, Any]) -> dict[str, Any]:
-    if not description["classes"]:
-        columns = {"prediction": outputs["prediction"].tolist()}
-    else:
-        classes = description["classes"]
-        probabilities = outputs["probabilities"]
-        columns = {"prediction": [classes[number] for number in probabilities.argmax(axis=1)]}
-        columns |= {f"p_{name}": probabilities[:, number].tolist() for number, name in enumerate(classes)}
+    columns: dict[str, Any] = {}
+    for entry in description["outputs"]:
+        values = outputs[entry["name"]]
+        suffix = f"_{entry['outcome']}" if "outcome" in entry else ""
+        if entry["name"] == f"probabilities{suffix}":
+            classes = entry.get("classes", description["classes"])
+            columns[f"prediction{suffix}"] = [classes[number] for number in values.argmax(axis=1)]
+            columns |= {f"p{suffix}_{name}": values[:, number].tolist() for number, name in enumerate(classes)}
+        elif entry["name"] == f"outputs{suffix}":
+            places = entry["columns"] or {f"output_{place}": place for place in range(values.shape[1])}
+            for name, place in places.items():
+                kind, bar, rest = name.partition("_")
+                columns[f"{kind}{suffix}{bar}{rest}"] = values[:, place].tolist()
+        elif entry["name"] == f"prediction{suffix}":
+            columns.setdefault(entry["name"], values.tolist())
     if (reach := description.get("half_width_90")) is not None:
-        columns["lower_90"] = [value - reach for value in columns["prediction"]]
+        least = 0 if description.get("never_negative") else -float("inf")
+        columns["lower_90"] = [max(value - reach, least) for value in columns["prediction"]]
         columns["upper_90"] = [value + reach for value in columns["prediction"]]
-    return {"client": [description["client"]] * len(columns["prediction"]), **columns}
+    return {"client": [description["client"]] * len(values), **columns}
 
 
 def _write_csv(columns: dict[str, Any], *, verbatim: bool) -> None:
@@ -98,7 +109,7 @@ def _write_csv(columns: dict[str, Any], *, verbatim: bool) -> None:
     def cell(value: Any) -> str:
         nonlocal guarded
         if not isinstance(value, str):
-            return f"{value:.9g}"
+            return f"{value:.9g}" if value == value else ""
         is_formula = not verbatim and bool(_FORMULA.match(value))
         guarded |= is_formula
         return f"'{value}" if is_formula else value

@@ -27,6 +27,7 @@ class ModelInputs(NamedTuple):
     values: Arrays  # by the name of the model's input
     remarks: list[str]
     files: list[str]  # the file of each row, if the rows are images
+    exposures: np.ndarray | None = None  # by which each row's prediction is multiplied
 
 
 def import_onnxruntime() -> Any:

@@ -12,7 +12,7 @@ from tailorfed.data.encode.table_encoder import Reading, TableEncoder, days_sinc
 from tailorfed.data.phrases import listed, shown
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.data.read.tables.clients import client_key, client_texts
-from tailorfed.data.read.tables.predict import open_as_in_training, read_features
+from tailorfed.data.read.tables.predict import open_as_in_training, read_exposures, read_features
 from tailorfed.export.standalone.runtimes import ModelInputs
 
 _UNSEEN = " unseen"  # No category begins with a space.
@@ -23,7 +23,8 @@ def read_table_inputs(source: Path | pd.DataFrame, description: dict[str, Any]) 
     encoder = _encoder_of(description)
     client_column = description["client_column"]
     remarks = Remarks()
-    wanted = (*(column.name for column in encoder.columns), client_column)
+    exposure = description.get("exposure")
+    wanted = (*(column.name for column in encoder.columns), client_column, exposure)
     raw = open_as_in_training(source, encoder.reading, wanted, remarks)
     features = read_features(raw, encoder, remarks)
 
@@ -48,7 +49,8 @@ def read_table_inputs(source: Path | pd.DataFrame, description: dict[str, Any]) 
         remarks.warnings.append(
             f"Some rows name other clients ({listed(others)}). All rows go through the model of {shown(client)}."
         )
-    return ModelInputs(values, [*remarks.notes, *remarks.warnings], [])
+    exposures = read_exposures(raw, exposure, encoder.reading, remarks)
+    return ModelInputs(values, [*remarks.notes, *remarks.warnings], [], exposures)
 
 
 def _encoder_of(description: dict[str, Any]) -> TableEncoder:

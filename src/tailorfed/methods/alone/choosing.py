@@ -39,7 +39,7 @@ def choose(rows: LocalRows, fits: Mapping[str, Fits]) -> tuple[Choice, np.ndarra
     count = min(learner.held_out.shape[1] for learner in fits.values())
     losses = {name: learner.losses(rows, count) for name, learner in fits.items()}
     everything = np.arange(count)
-    held_out = np.zeros_like(rows.truth[:count])
+    held_out = np.zeros((count, rows.outputs))
     for part in np.array_split(everything, min(_PARTS, count)):
         choice = _chosen(rows, fits, losses, np.delete(everything, part))
         held_out[part] = choice.predict(fits, part, bool(rows.classes))
@@ -49,7 +49,7 @@ def choose(rows: LocalRows, fits: Mapping[str, Fits]) -> tuple[Choice, np.ndarra
 def _chosen(rows: LocalRows, fits: Mapping[str, Fits], losses: Mapping[str, np.ndarray], by: np.ndarray) -> Choice:
     settings = {name: int(by_setting[:, by].sum(axis=1).argmin()) for name, by_setting in losses.items()}
     each = np.stack([fits[name].held_out[setting, by] for name, setting in settings.items()], axis=1)
-    products = blending.products(each - rows.truth[by, None])
+    products = blending.products(rows.errors(each, by))
     spread = _SPREAD * products.diagonal().min() / max(len(by), 1)
     shares = blending.best_shares(products + spread * np.eye(len(fits)))
     shares = np.where(shares < _LEAST_SHARE, 0, shares)

@@ -132,7 +132,7 @@ def _judge(trial: _Trial, outputs: np.ndarray | None, rows: LocalRows, history: 
         trial.is_over = True
         return
     held_out = rows.task.expected(torch.from_numpy(outputs)).numpy()
-    loss = float(np.square(held_out - rows.truth[: len(held_out)]).sum())
+    loss = float(rows.losses(held_out).sum())
     trial.losses.append(loss)
     history.held_out.append(held_out)
     if loss < history.least_loss:
@@ -140,4 +140,5 @@ def _judge(trial: _Trial, outputs: np.ndarray | None, rows: LocalRows, history: 
         history.best = trial.vectors[0].clone()
     recent = trial.losses[-_PATIENCE:]
     earlier = trial.losses[:-_PATIENCE]
-    trial.is_over = len(trial.losses) == trial.most_checks or min(recent) > 0.995 * min(earlier, default=np.inf)
+    has_stalled = bool(earlier) and min(recent) > min(earlier) - 0.005 * abs(min(earlier))
+    trial.is_over = len(trial.losses) == trial.most_checks or has_stalled

@@ -19,7 +19,7 @@ _FEWER_PAIRS = 256  # of frequencies, for a kernel model on more rows than that
 _NEVER = -30.0  # the logit of a class that the client lacks
 
 
-def _directions(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def directions(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns `u` with orthonormal columns and falling `squares`, such that x x' = u diag(squares) u'."""
     is_wide = x.shape[1] > len(x)
     squares, vectors = np.linalg.eigh((x @ x.T if is_wide else x.T @ x).astype(np.float64))
@@ -35,7 +35,7 @@ class _Ridge:
     def __init__(self, features: np.ndarray, rows: LocalRows, penalties: np.ndarray) -> None:
         self._mean = features.mean(axis=0)
         centered = features - self._mean
-        u, squares = _directions(centered)
+        u, squares = directions(centered)
         projected = u.T @ rows.truth
         self._level = rows.truth.mean(axis=0)
         back = np.concatenate([u @ (projected / (squares + penalty)[:, None]) for penalty in penalties], axis=1)
@@ -68,7 +68,7 @@ class _Logistic:
         self._classes = rows.classes
         self._held = np.unique(rows.y)
         centered = features - self._mean
-        u, squares = _directions(centered)
+        u, squares = directions(centered)
         u = u[:, :_MOST_DIRECTIONS]
         squares = squares[:_MOST_DIRECTIONS]
         self._basis = centered.T @ (u / np.sqrt(squares))

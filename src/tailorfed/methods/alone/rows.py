@@ -27,12 +27,16 @@ class Fits:
     weights: Callable[[int], Arrays]  # of the final model at a setting
 
     def losses(self, rows: LocalRows, count: int) -> np.ndarray:
-        """Returns the squared error of each of the first `count` rows, [settings, rows]."""
-        return np.stack([np.square(predicted[:count] - rows.truth[:count]).sum(axis=1) for predicted in self.held_out])
+        """Returns the loss of each of the first `count` rows, [settings, rows]."""
+        return np.stack([rows.losses(predicted[:count]) for predicted in self.held_out])
 
 
 class LocalRows:
-    """The rows lie fold after fold. `people` numbers them from 0."""
+    """The rows lie fold after fold. `people` numbers them from 0.
+
+    Classes and least squares are `is_plain`: they have solvers of their own, which fit the `truth`. Every other task is
+    fitted by its loss.
+    """
 
     def __init__(
         self, x: np.ndarray, y: np.ndarray, people: np.ndarray, fold: np.ndarray, task: Task, outputs: int
@@ -53,10 +57,32 @@ class LocalRows:
             self.shift = float(values.mean())
             self.scale = float(values.std())
             self.y = (values - self.shift) / (self.scale or 1)
-        self.truth = task.truth(self.y, outputs).astype(np.float64)
+        self.outputs = outputs
+        self.is_plain = task.has_classes or task.is_least_squares
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        return self.task.truth(self.y, self.outputs).astype(np.float64)
+
+    def losses(self, expected: np.ndarray) -> np.ndarray:
+        """Returns the task's proper score of each of the first rows, from what a model expects of them."""
+        if self.is_plain:
+            return np.asarray(np.square(expected - self.truth[: len(expected)]).sum(axis=1))
+        return self.task.badness(expected, self.y[: len(expected)])
+
+    def errors(self, expected: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Returns the errors of what several models expect of these rows."""
+        return expected - self.truth[rows, None] if self.is_plain else self.task.errors(expected, self.y[rows])
+
+    def naive(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Returns the outputs of the task's naive answer on these rows, or zeros if there are none."""
+        y = self.y[rows]
+        if not len(y):
+            return np.zeros(self.outputs)
+        return self.task.naive_outputs(y, np.zeros(len(y), np.int64), 1, self.outputs)[0].astype(np.float64)
 
     @cached_property
     def folds(self) -> list[np.ndarray]:
@@ -108,6 +134,8 @@ class LocalRows:
 
     def usual(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Returns the mean target, or the shares of the classes with half a row spread over them all."""
+        if not self.is_plain:
+            return self.task.expected(torch.from_numpy(self.naive(rows)[None]))[0].numpy()
         truth = self.truth[rows]
         if self.classes:
             return (truth.sum(axis=0) + 0.5 / self.classes) / (len(truth) + 0.5)
@@ -115,10 +143,10 @@ class LocalRows:
 
 
 def constant_fits(rows: LocalRows) -> Fits:
-    held_out = np.zeros_like(rows.truth)
+    held_out = np.zeros((len(rows), rows.outputs))
     for fold in rows.folds:
         held_out[fold] = rows.usual(rows.fold != rows.fold[fold[0]])
-    value = rows.task.outputs_for(torch.from_numpy(rows.usual())).numpy()
+    value = rows.task.outputs_for(torch.from_numpy(rows.usual()[None]))[0].numpy()
     return Fits(held_out[None], lambda _: {"value": value})
 
 

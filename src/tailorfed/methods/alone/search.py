@@ -19,7 +19,7 @@ from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.execute.job import Executor
-from tailorfed.methods.alone import ridge, trees
+from tailorfed.methods.alone import by_loss, ridge, trees
 from tailorfed.methods.alone.choosing import choose
 from tailorfed.methods.alone.folds import PARTS, Folds
 from tailorfed.methods.alone.network import NetworkSearch
@@ -31,6 +31,7 @@ _MOST_OUTPUTS = 2_000_000  # a client's rows times the classes
 _MOST_KERNEL_OUTPUTS = 300_000
 _MOST_KERNEL_ROWS = 30_000
 _LARGEST_MATRIX = 3072
+_COST_OF_GRADIENTS = 4  # of an output, where a task has no solver of its own
 
 
 class _Handover:
@@ -105,7 +106,7 @@ class LocalSearch:
         digests = {
             at: _digest(
                 (client_data.clients[at], network_folds[at]),
-                [client_rows.x, client_rows.truth, client_rows.people, client_rows.fold],
+                [client_rows.x, client_rows.y, client_rows.people, client_rows.fold],
             )
             + _digest((client_rows.shift, client_rows.scale), [])
             for at, client_rows in rows.items()
@@ -154,18 +155,22 @@ class LocalSearch:
     def _classical_fits(self, rows: LocalRows, name: str) -> dict[str, Fits]:
         """Fits the learners that memory and time allow. For a very large client only the network is left."""
         fits: dict[str, Fits] = {}
-        if rows.truth.size > _MOST_OUTPUTS:
+        size = len(rows) * rows.outputs * (1 if rows.is_plain else _COST_OF_GRADIENTS)
+        solvers = ridge if rows.is_plain else by_loss
+        if size > _MOST_OUTPUTS:
             return fits
         if min(rows.inputs.shape) <= _LARGEST_MATRIX:
-            fits["linear"] = ridge.linear_fits(rows)
-        if len(rows) <= _MOST_KERNEL_ROWS and rows.truth.size <= _MOST_KERNEL_OUTPUTS:
+            fits["linear"] = solvers.linear_fits(rows)
+        if len(rows) <= _MOST_KERNEL_ROWS and size <= _MOST_KERNEL_OUTPUTS:
             frequencies = self._model.initial["models.kernel.frequencies"].numpy(force=True)
-            fits["kernel"] = ridge.kernel_fits(rows, frequencies)
+            fits["kernel"] = solvers.kernel_fits(rows, frequencies)
         if trees.can_grow_trees(rows):
             random = keys.generator(self._seed, "trees", name)
-            fits["forest"] = trees.forest_fits(rows, random)
-            least_loss = min(learner.losses(rows, len(rows)).sum(axis=1).min() for learner in fits.values())
-            fits["boosting"] = trees.boosting_fits(rows, random, least_loss)
+            if rows.is_plain:
+                fits["forest"] = trees.forest_fits(rows, random)
+            losses = (learner.losses(rows, len(rows)).sum(axis=1).min() for learner in fits.values())
+            steps = None if rows.is_plain else by_loss.LossSteps(rows)
+            fits["boosting"] = trees.boosting_fits(rows, random, min(losses, default=np.inf), steps)
         return fits
 
     def _blend(self, rows: LocalRows, fits: dict[str, Fits]) -> Record:

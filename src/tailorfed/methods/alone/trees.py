@@ -25,7 +25,7 @@ _MOST_INPUTS = 32  # that one split looks at
 _MOST_LEAVES = 200
 _RATE = 0.15
 _LEAF_PENALTY = 1.0
-_ROUNDS_PER_CHECK = 4
+ROUNDS_PER_CHECK = 4
 _MOST_CHECKS = 30
 _PATIENCE = 2
 _FORESIGHT = 2
@@ -35,7 +35,7 @@ _BOOSTED_LEAVES = 24
 
 
 @dataclass
-class _Tree:
+class Tree:
     features: np.ndarray  # among the inputs that are used
     thresholds: np.ndarray  # in steps of the grid
     left: np.ndarray  # a leaf is its own child
@@ -59,7 +59,7 @@ class _Grower:
     def some(self, among: np.ndarray, share: float) -> np.ndarray:
         return np.sort(self._random.permutation(among)[: min(int(np.ceil(share * len(among))), _MOST_ROWS)])
 
-    def grow(self, among: np.ndarray, targets: np.ndarray, depth: int, leaves: int, inputs: float) -> _Tree:
+    def grow(self, among: np.ndarray, targets: np.ndarray, depth: int, leaves: int, inputs: float) -> Tree:
         """Fits `targets` on the rows `among`. A split looks at the share `inputs` of the inputs."""
         from sklearn import config_context
         from sklearn.tree import DecisionTreeRegressor
@@ -77,7 +77,7 @@ class _Grower:
             fitted = tree.fit(self._x[among], targets, check_input=False).tree_
         nodes = np.arange(fitted.node_count)
         is_leaf = fitted.children_left < 0
-        grown = _Tree(
+        grown = Tree(
             np.where(is_leaf, 0, fitted.feature),
             np.where(is_leaf, 0, np.floor(fitted.threshold) + 0.5),
             np.where(is_leaf, nodes, fitted.children_left),
@@ -88,7 +88,7 @@ class _Grower:
             self._skip_small_nodes(grown, fitted.decision_path(self._x[among]), among, fitted.max_depth)
         return grown
 
-    def _skip_small_nodes(self, tree: _Tree, paths: sparse.csr_matrix, among: np.ndarray, depth: int) -> None:
+    def _skip_small_nodes(self, tree: Tree, paths: sparse.csr_matrix, among: np.ndarray, depth: int) -> None:
         """Takes away each split that leaves too few people on one side. Its rows all go to the other side, if any."""
         people = np.repeat(self._rows.people[among], np.diff(paths.indptr))
         pairs = np.unique(paths.indices * self._rows.people_count + people)
@@ -110,7 +110,7 @@ class _Grower:
         tree.leaf_of = at
 
 
-def _joined(rows: LocalRows, trees: Sequence[_Tree], values: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+def _joined(rows: LocalRows, trees: Sequence[Tree], values: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
     """Returns the trees as the one table of nodes that `Trees` holds."""
     sizes = [len(tree.left) for tree in trees]
     roots = np.cumsum(sizes) - sizes
@@ -136,8 +136,8 @@ def can_grow_trees(rows: LocalRows) -> bool:
 
 def _columns(rows: LocalRows) -> np.ndarray:
     """Returns the outputs that decide a split. Of two classes, one is enough."""
-    held = np.unique(rows.y) if rows.classes else np.zeros(1, np.int64)
-    return held[1:] if len(held) == 2 else held
+    held = np.unique(rows.y) if rows.classes else np.arange(rows.outputs)
+    return held[1:] if rows.classes and len(held) == 2 else held
 
 
 def forest_fits(rows: LocalRows, random: np.random.Generator) -> Fits:
@@ -166,50 +166,73 @@ def _is_over(losses: Sequence[float], rival_loss: float) -> bool:
         return False
     recent = min(losses[-_PATIENCE:])
     earlier = min(losses[:-_PATIENCE])
-    return recent > 0.998 * earlier or recent - _FORESIGHT * (earlier - recent) > _NEAR * rival_loss
+    is_far = recent - _FORESIGHT * (earlier - recent) > rival_loss + (_NEAR - 1) * abs(rival_loss)
+    return recent > earlier - 0.002 * abs(earlier) or is_far
 
 
-def boosting_fits(rows: LocalRows, random: np.random.Generator, rival_loss: float = np.inf) -> Fits:
+class Steps:
+    """Boosting's steps for classes and for least squares."""
+
+    def __init__(self, rows: LocalRows) -> None:
+        self._rows = rows
+        # Two classes' logits move apart, so each takes half of the step.
+        self.rate = _RATE / 2 if rows.classes and len(_columns(rows)) == 1 else _RATE
+
+    def start(self, training: np.ndarray) -> np.ndarray:
+        usual = self._rows.usual(training)
+        return np.log(usual) if self._rows.classes else usual
+
+    def expected(self, outputs: np.ndarray) -> np.ndarray:
+        return softmax(outputs, axis=-1) if self._rows.classes else outputs
+
+    def slopes(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the negative gradient of each row's loss and its curvature, for [folds, rows, outputs]."""
+        now = self.expected(outputs)
+        return self._rows.truth - now, now * (1 - now) if self._rows.classes else np.ones_like(now)
+
+    def limited(self, values: np.ndarray, tree: Tree, training: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Returns the leaves' values as they may be used."""
+        return values
+
+
+def boosting_fits(
+    rows: LocalRows, random: np.random.Generator, rival_loss: float = np.inf, steps: Steps | None = None
+) -> Fits:
     """Newton boosting, with one tree for all classes in each round. A setting is a number of rounds.
 
-    It gives up once its gains are too small to bring it near `rival_loss`, another learner's summed squared error.
+    It gives up once its gains are too small to bring it near `rival_loss`, another learner's summed loss.
     """
     grower = _Grower(rows, random)
     columns = _columns(rows)
     others = [np.delete(np.arange(len(rows)), fold) for fold in rows.folds]
-    starts = np.array([np.log(rows.usual(training)) if rows.classes else rows.usual(training) for training in others])
+    steps = steps or Steps(rows)
+    starts = np.array([steps.start(training) for training in others])
     outputs = np.repeat(starts[:, None], len(rows), axis=1)  # [folds, rows, outputs]
-    # Two classes' logits move apart, so each takes half of the step.
-    rate = _RATE / 2 if rows.classes and len(columns) == 1 else _RATE
     trees = []
     values = []
     checks = []
     losses = []
 
-    def predicted(outputs: np.ndarray) -> np.ndarray:
-        return softmax(outputs, axis=-1) if rows.classes else outputs
-
-    for round in range(_MOST_CHECKS * _ROUNDS_PER_CHECK):
-        for training, output in zip(others, outputs, strict=True):
+    for round in range(_MOST_CHECKS * ROUNDS_PER_CHECK):
+        for training, output, all_errors, curvature in zip(others, outputs, *steps.slopes(outputs), strict=True):
             among = grower.some(training, 0.8)
-            now = predicted(output[training])
-            errors = rows.truth[training] - now
+            errors = all_errors[training]
             depth = _BOOSTED_DEPTHS[round % len(_BOOSTED_DEPTHS)]
             tree = grower.grow(among, errors[np.searchsorted(training, among)][:, columns], depth, _BOOSTED_LEAVES, 0.5)
-            curvature = now * (1 - now) if rows.classes else np.ones_like(now)
-            value = rate * tree.sums(training, errors) / (tree.sums(training, curvature) + _LEAF_PENALTY)
+            value = tree.sums(training, errors) / (tree.sums(training, curvature[training]) + _LEAF_PENALTY)
+            value = steps.rate * steps.limited(value, tree, training, errors)
             output += value[tree.leaf_of]
             trees.append(tree)
             values.append(value / len(others))
-        if (round + 1) % _ROUNDS_PER_CHECK == 0:
+        if (round + 1) % ROUNDS_PER_CHECK == 0:
             held_out = np.concatenate([output[fold] for fold, output in zip(rows.folds, outputs, strict=True)])
-            checks.append(predicted(held_out))
-            losses.append(np.square(checks[-1] - rows.truth).sum())
+            checks.append(steps.expected(held_out))
+            losses.append(rows.losses(checks[-1]).sum())
             if _is_over(losses, rival_loss):
                 break
 
     def weights(check: int) -> Arrays:
-        count = (check + 1) * _ROUNDS_PER_CHECK * len(others)
+        count = (check + 1) * ROUNDS_PER_CHECK * len(others)
         return _joined(rows, trees[:count], values[:count]) | {"bias": starts.mean(axis=0)}
 
     return Fits(np.stack(checks), weights)

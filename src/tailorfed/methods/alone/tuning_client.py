@@ -158,6 +158,7 @@ class LocalTuningClient(Client):
         y = val.of(client).y.numpy(force=True)
         metric = self.plan.problem.task.proper_metric
         losses = np.stack([metric.row_values(outputs[option].astype(np.float64), y) for option in options])
+        losses *= -metric.sign * metric.row_weights(y)
         people = np.arange(len(y))
         if val.people is not None:
             people = np.unique(val.people[val.starts[client] :][: len(y)], return_inverse=True)[1]

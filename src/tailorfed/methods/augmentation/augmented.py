@@ -14,6 +14,7 @@ from tailorfed.core.contract.method import Method
 from tailorfed.core.contract.uplink import Each
 from tailorfed.core.contract.wrapper import Wrapper
 from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.refusals import refuse_other_task
 from tailorfed.core.steps.batch import Examples
 from tailorfed.core.steps.training import Training
 from tailorfed.core.tensors.record import Record
@@ -120,8 +121,7 @@ class Augmented(_Joined, Wrapper):
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         method, augmentation = self.parts()
-        if problem.task not in augmentation.tasks:
-            raise InputError(f"{augmentation.name} cannot do {problem.task}. Use --augment data-sharing.")
+        refuse_other_task(augmentation.name, augmentation.tasks, problem.task)
         model = method.architecture(augmentation.architecture(model, problem), problem)
         if not augmentation.keeps_rows and has_state_by_row(method, model, problem):
             raise InputError(

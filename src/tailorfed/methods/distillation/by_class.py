@@ -17,7 +17,7 @@ def class_means(values: Tensor, c: ClientContext) -> tuple[Tensor, Tensor]:
 
     A class that only a few people have gets zeros, as if it were not there, since its mean would describe them.
     """
-    marks = _one_hot(c.train.y, c.problem.outputs, values)
+    marks = _one_hot(c.problem.task.class_numbers(c.train.y), c.problem.outputs, values)
     members = (marks * c.are_enough_people(marks > 0)).T
     counts = members.sum(dim=1, keepdim=True)
     return members @ values / counts.clamp(min=1), counts.clamp(max=1)

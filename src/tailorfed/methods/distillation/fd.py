@@ -13,6 +13,7 @@ from tailorfed.core.steps.batch import Batch
 from tailorfed.core.tensors.record import Record
 from tailorfed.methods.distillation.by_class import class_means, of_labels, zeros_for
 from tailorfed.tasks import CLASSIFICATION
+from tailorfed.tasks.weighted import Weighted
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class FD(Method):
 
     uplink: ClassVar[Uplink] = {"change": Sum()}
     sends = "which labels 5 or more of your people have, and for each your model's mean prediction on its rows"
-    tasks = (CLASSIFICATION,)
+    tasks = (CLASSIFICATION, Weighted(CLASSIFICATION))
     mixed_models = True
 
     gamma: float = setting(1.0, "weight of the others' predictions; 0 is training alone", ge=0)
@@ -61,7 +62,8 @@ class FD(Method):
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         def loss(run: Pass) -> Tensor:
-            taught = -(of_labels(work.teacher, batch.y) * run.outputs.log_softmax(dim=1)).sum(dim=1)
+            labels = c.problem.task.class_numbers(batch.y)
+            taught = -(of_labels(work.teacher, labels) * run.outputs.log_softmax(dim=1)).sum(dim=1)
             return c.loss(run.outputs, batch) + self.gamma * batch.mean(taught)
 
         gradient, net = c.grad(work.net, batch, loss)

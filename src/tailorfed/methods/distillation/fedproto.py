@@ -14,6 +14,7 @@ from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
 from tailorfed.methods.distillation.by_class import class_means, of_labels, zeros_for
 from tailorfed.tasks import CLASSIFICATION
+from tailorfed.tasks.weighted import Weighted
 
 _NEVER = -1e6  # the logit of a class that has no prototype
 
@@ -43,7 +44,7 @@ class FedProto(Method):
         "which labels 5 or more of your people have, and for each the mean of your model's features on its rows; for "
         "a model with no hidden layer that is the mean of the rows themselves"
     )
-    tasks = (CLASSIFICATION,)
+    tasks = (CLASSIFICATION, Weighted(CLASSIFICATION))
     mixed_models = True
 
     lam: float = setting(1.0, "pull of features toward their prototype", ge=0)
@@ -88,7 +89,8 @@ class FedProto(Method):
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         def loss(run: Pass) -> Tensor:
-            gap = (_pooled(run.features, work) - of_labels(down.prototypes, batch.y)) * of_labels(down.known, batch.y)
+            labels = c.problem.task.class_numbers(batch.y)
+            gap = (_pooled(run.features, work) - of_labels(down.prototypes, labels)) * of_labels(down.known, labels)
             return c.loss(run.outputs, batch) + self.lam * batch.mean(gap.square().mean(dim=1))
 
         gradient, net = c.grad(work.net, batch, loss)
@@ -104,7 +106,7 @@ class FedProto(Method):
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
         p = down.prototypes
         work = self.begin(state, down, c)
-        if not down.known.all() and not down.known[c.train.y].all():
+        if not down.known.all() and not down.known[c.problem.task.class_numbers(c.train.y)].all():
             return work
         head = {
             _head(c.model, "weight"): p @ work.pooling.T if "pooling" in vars(work) else p,

@@ -13,6 +13,7 @@ from tailorfed.core.tensors.record import Net, Record
 from tailorfed.errors import InputError
 from tailorfed.methods.fine_tuning.fedml import FedML
 from tailorfed.tasks import CLASSIFICATION
+from tailorfed.tasks.weighted import Weighted
 
 _ROWS_AT_ONCE = 256
 
@@ -45,7 +46,7 @@ class RobustFedML(FedML):
     """
 
     name = "robust-fedml"
-    tasks = (CLASSIFICATION,)
+    tasks = (CLASSIFICATION, Weighted(CLASSIFICATION))
 
     lam: float = setting(1.0, "the price of moving an input; smaller is more robust", gt=0)
     nu: float = setting(1.0, "the ascent's step", gt=0)

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,6 +14,7 @@ from tailorfed.core.tensors.record import Net, Record
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.tasks import CLASSIFICATION
+from tailorfed.tasks.weighted import Weighted
 
 _PRIVATE = "own head/"  # before the names of the private head's weights, while they train beside the shared ones
 _ABSENT = 1e-12  # the count of a class that a client lacks, so that its logarithm is finite
@@ -30,7 +32,7 @@ class FedRoD(Method):
     starts at 0. This is the paper's linear variant, without its hypernetwork. Chen and Chao, arXiv:2107.00778.
     """
 
-    tasks = (CLASSIFICATION,)
+    tasks = (CLASSIFICATION, Weighted(CLASSIFICATION))
     sends = "the shared model's weights, after training on your rows; your own head and class counts stay here"
 
     def check_model(self, model: Architecture) -> Sequence[str]:
@@ -52,7 +54,8 @@ class FedRoD(Method):
         net = c.net(down.shared)
         params = net.params | {_PRIVATE + name: tensor for name, tensor in state.own.items()}
         net = Net(params=params, buffers=net.buffers, moments=c.training.optimizer.init(params))
-        counts = (c.train.y[:, None] == torch.arange(c.problem.outputs, device=c.train.y.device)).sum(dim=0)
+        labels, weights = c.problem.task.split_weights(c.train.y.numpy(force=True))
+        counts = torch.from_numpy(np.bincount(labels, weights, c.problem.outputs))
         return Record(net=net, log_counts=counts.to(next(iter(params.values()))).clamp_min(_ABSENT).log())
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:

@@ -15,7 +15,6 @@ from tailorfed.core.tensors.record import Net, Record
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.methods.choosing import least, listed, numbers, set_apart, summed_losses
 from tailorfed.models.parts.mixture import Mixture
-from tailorfed.tasks import CLASSIFICATION, REGRESSION
 
 _LEAST_WEIGHT = 0.02  # to divide by
 
@@ -41,7 +40,6 @@ class Mapper(Method):
         private_epochs: Epochs in a fit of the private model.
     """
 
-    tasks = (CLASSIFICATION, REGRESSION)
     sends = "the shared model's weights, after training on your rows; your personal model stays here"
     shows: ClassVar[Mapping[str, str]] = {"private_weight": "The private model's part in each prediction."}
 
@@ -51,7 +49,7 @@ class Mapper(Method):
     private_epochs: int = setting(2, "epochs in a fit of the private model", ge=1)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        mixture = Mixture(model.module(), has_classes=problem.task.has_classes)
+        mixture = Mixture(model.module(), has_classes=problem.task.unweighted.has_classes)
         return Architecture(mixture, [f"own.{layer}".rstrip(".") for layer in model.head_layers], model.example)
 
     def personal(self, model: Architecture) -> Collection[str]:

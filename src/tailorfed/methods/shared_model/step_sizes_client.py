@@ -91,7 +91,8 @@ class RacingClient(Client):
         """Returns the sum of the task's proper score over the client's validation rows."""
         y = self.data.val.of(client).y.numpy(force=True)
         outputs = np.nan_to_num(outputs).astype(np.float64)
-        return float(self.plan.problem.task.proper_metric.row_values(outputs, y).clip(max=_LARGEST_LOSS).sum())
+        metric = self.plan.problem.task.proper_metric
+        return float((metric.row_weights(y) * metric.row_values(outputs, y).clip(max=_LARGEST_LOSS)).sum())
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
         model = self.plan.models[0]

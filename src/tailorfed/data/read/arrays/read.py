@@ -12,6 +12,8 @@ import numpy as np
 from tailorfed.data.examples import Examples
 from tailorfed.data.features.arrays import ArrayFeatures
 from tailorfed.data.options import DataOptions, flag
+from tailorfed.data.outcomes.arrays import array_in_role
+from tailorfed.data.outcomes.columns import Beside
 from tailorfed.data.owners import Owners, natural_key, number_in_order
 from tailorfed.data.phrases import some_of
 from tailorfed.data.read.arrays import several, values
@@ -19,6 +21,7 @@ from tailorfed.data.schema import ArrayInputs, InputPart
 from tailorfed.data.split.shares import SPLIT_WORDS, text_keys
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, find_task
+from tailorfed.tasks.task import WEIGHT
 
 IN_MEMORY = "the arrays"
 
@@ -82,7 +85,9 @@ def read_named_arrays(arrays: Mapping[str, Any], origin: str, options: DataOptio
         if key := key or (usual and find_key(arrays, usual)):
             keys[role] = key
 
-    y = values.as_target(arrays[keys["target"]], f"{keys['target']!r} in {origin}", find_task(options.task))
+    is_one_column = bool(options.roles.keys() - {WEIGHT})  # the target's other columns are arrays of their own
+    task = None if is_one_column else find_task(options.task)
+    y = values.as_target(arrays[keys["target"]], f"{keys['target']!r} in {origin}", task)
     x, parts = several.read_inputs(dotted or arrays[keys["x"]], len(y), f"x in {origin}")
     if not len(x):
         raise InputError(f"There are no rows in {origin}. Give data to train on.")
@@ -92,7 +97,9 @@ def read_named_arrays(arrays: Mapping[str, Any], origin: str, options: DataOptio
     columns = {role: column_beside(arrays, key, x, origin) for role, key in keys.items() if role not in ("x", "target")}
     name_row = values.rows_of(origin)
     examples = _labelled(x.copy() if copy else x, parts, y, keys["target"], origin, name_row, options)
-    used = {*keys.values(), *(f"x.{name}" for name in dotted)}
+    beside = arrays_in_roles(arrays, options.roles, x, origin)
+    examples = replace(examples, target=replace(examples.target, beside=beside))
+    used = {*keys.values(), *(column.name for column in beside), *(f"x.{name}" for name in dotted)}
     unused = [str(key) for key in arrays if key not in used]
     owners = values.read_owners(columns["client"], name_row) if "client" in keys else None
     if "group" in keys:
@@ -109,6 +116,15 @@ def read_named_arrays(arrays: Mapping[str, Any], origin: str, options: DataOptio
         time_column=keys.get("time"),
         dated="time" in keys and columns["time"].dtype.kind == "M",
         notes=examples.notes + ((f"Arrays not used: {some_of(unused)}.",) if unused else ()),
+    )
+
+
+def arrays_in_roles(arrays: Mapping[str, Any], named: Mapping[str, str], x: np.ndarray, origin: str) -> Beside:
+    """Reads the arrays that are `named` as the event, the exposure or the weight."""
+    keys = {role: need_key(arrays, name, origin, f" {flag(role)} names it.") for role, name in named.items()}
+    name_row = values.rows_of(origin)
+    return tuple(
+        array_in_role(role, key, column_beside(arrays, key, x, origin), name_row) for role, key in keys.items()
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.examples import Target
-from tailorfed.data.limits import MOST_CLASSES
+from tailorfed.data.limits import MOST_CLASSES, MOST_NUMBERED_CLASSES
 from tailorfed.data.owners import Owners, factorize, number_names
 from tailorfed.data.phrases import shape_text
 from tailorfed.data.split.shares import SPLIT_WORDS
@@ -111,7 +111,7 @@ def as_column(value: Any, what: str) -> np.ndarray:
     if math.prod(column.shape[1:]) != 1:
         raise InputError(
             f"{what} has the shape {column.shape}, but must have one value for each row. "
-            "If it is one-hot, give its argmax(axis=1)."
+            "If it is one-hot, give its argmax(axis=1). For a label at each position, see tailorfed.tasks.LabelEach."
         )
     column = column.reshape(len(column))
     if column.dtype.kind in "OT":
@@ -132,7 +132,7 @@ def as_target(value: Any, what: str, task: Task | None) -> np.ndarray:
 
     Those may be given as such an array, or as a tuple or dict with an array for each column.
     """
-    if task is None or task.target_columns == 1:
+    if task is None or not task.row_shape:
         return as_column(value, what)
     if isinstance(value, Mapping | tuple):
         given = value.values() if isinstance(value, Mapping) else value
@@ -141,9 +141,10 @@ def as_target(value: Any, what: str, task: Task | None) -> np.ndarray:
             raise InputError(f"The columns of {what} have {[len(column) for column in columns]} rows. Make them equal.")
         value = np.column_stack(columns)
     y = as_numbers(value, what).astype(np.float64)
-    if y.shape[1:] != (task.target_columns,):
-        raise InputError(f"{what} has the shape {y.shape}, but {task} needs {task.target_columns} values for each row.")
-    return y
+    if y.shape[1:] != task.row_shape:
+        wanted = " x ".join(map(str, task.row_shape))
+        raise InputError(f"{what} has the shape {y.shape}, but {task} needs {wanted} values for each row.")
+    return y.reshape(len(y), math.prod(task.row_shape))
 
 
 def _is_missing(cell: Any) -> bool:
@@ -190,8 +191,7 @@ def may_be_classes(y: np.ndarray) -> bool:
 
 def read_target(y: np.ndarray, name: str, task: Task, name_row: RowNamer) -> Target:
     if y.ndim == 2:
-        for column in y.T:
-            _refuse_missing(column, f"target {name!r}", name_row)
+        _refuse_missing(y.sum(axis=1), f"target {name!r}", name_row)
         return Target(name, task, y[:, 0], further=y[:, 1:])
     _refuse_missing(y, f"target {name!r}", name_row)
     if not task.has_classes:
@@ -201,9 +201,10 @@ def read_target(y: np.ndarray, name: str, task: Task, name_row: RowNamer) -> Tar
             )
         return Target(name, task, y.astype(np.float64))
     distinct, codes = np.unique(y, return_inverse=True)
-    if len(distinct) > MOST_CLASSES:
+    most = MOST_NUMBERED_CLASSES if y.dtype.kind in "iu" else MOST_CLASSES
+    if len(distinct) > most:
         raise InputError(
-            f"The target {name!r} has {len(distinct):,} classes, and the limit is {MOST_CLASSES:,}. "
+            f"The target {name!r} has {len(distinct):,} classes, and the limit is {most:,}. "
             "Merge rare classes, or use --task regression if it is a quantity."
         )
     codes = codes.astype(np.int64)

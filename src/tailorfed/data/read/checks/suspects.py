@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.names.spelling import name_key
+from tailorfed.data.outcomes.columns import OUTCOME, outcomes_among
 from tailorfed.data.phrases import counted, first_at, listed, shown
 from tailorfed.data.read.checks.leaks import certain_leaks, possible_leak
 from tailorfed.data.read.checks.placeholders import find_placeholders
 from tailorfed.data.read.table import Table
 from tailorfed.errors import InputError
+from tailorfed.tasks import CLASSIFICATION, REGRESSION
 
 _MOST_ROWS = 20_000  # that are searched for leaks
 _MOST_ALIKE = 5  # warnings of one kind
@@ -32,19 +35,22 @@ def refuse_suspects(table: Table, accepted: Collection[str] = (), *, where: Call
     numbers = {str(name): column.to_numpy() for name, column in table.features.items() if column.dtype.kind == "f"}
     dates = (str(name) for name, column in table.features.items() if column.dtype.kind == "M")
     numbers |= {name: table.features[name].to_numpy().astype("datetime64[D]") for name in dates}
-    if (target := _target_as_numbers(table)) is not None:
+    outcomes = outcomes_among(table.beside)
+    numbers |= {outcome.name: outcome.numbers for outcome in outcomes if outcome.numbers is not None}
+    if not outcomes and (target := _target_as_numbers(table)) is not None:
         numbers[table.target_name] = target
     placeholders = {name: find_placeholders(values) for name, values in numbers.items() if name_key(name) not in keys}
     placeholders = {name: found for name, found in placeholders.items() if found}
-    leaks = certain_leaks(table, _some_of(np.arange(len(table.target))))
-    leaks = {name: evidence for name, evidence in leaks.items() if name_key(name) not in keys}
+    leaks = {
+        name: f"the target {shown(one.target_name)} away: {evidence}"
+        for one, rows in _each_target(table, np.arange(len(table.target)))
+        for name, evidence in certain_leaks(one, rows).items()
+        if name_key(name) not in keys
+    }
     placeholders = {name: found for name, found in placeholders.items() if name not in leaks}
     sentences = []
     if leaks:
-        sentences += [
-            f"Column {shown(name)} gives the target {shown(table.target_name)} away: {evidence}."
-            for name, evidence in list(leaks.items())[:_MOST_ALIKE]
-        ]
+        sentences += [f"Column {shown(name)} gives {how}." for name, how in list(leaks.items())[:_MOST_ALIKE]]
         sentences.append(
             f"A model would score well and be of no use, so add --drop {_as_option(leaks)}. "
             f"If it is really known when predicting, keep it with --accept {_as_option(leaks)}."
@@ -63,6 +69,18 @@ def refuse_suspects(table: Table, accepted: Collection[str] = (), *, where: Call
         )
     if sentences:
         raise InputError(" ".join(sentences))
+
+
+def _each_target(table: Table, rows: np.ndarray) -> Iterator[tuple[Table, np.ndarray]]:
+    """Yields the table with each column that is predicted as its target, and some of the `rows` that have it."""
+    if not outcomes_among(table.beside):
+        yield table, _some_of(rows)
+    for column in table.beside:
+        known = _some_of(rows[~np.isnan(column.values[rows])])
+        if len(known) and column.seems_classes and column.codes is not None:
+            yield replace(table, target_name=column.name, task=CLASSIFICATION, target=column.codes), known
+        elif len(known) and column.role == OUTCOME:
+            yield replace(table, target_name=column.name, task=REGRESSION, target=column.values), known
 
 
 def _as_option(names: Collection[str]) -> str:
@@ -94,13 +112,13 @@ def _some_of(rows: np.ndarray) -> np.ndarray:
 
 def warnings_on(table: Table, rows: np.ndarray, encoder: TableEncoder) -> list[str]:
     """Warns of columns that may leak the target. This needs the training `rows`, so it runs where they are."""
-    rows = _some_of(rows)
     leaks = []
-    for name in (column.name for column in encoder.columns if column.kind != "text"):
-        if evidence := possible_leak(table.features[name].iloc[rows], table.target[rows], table.task):
-            leaks.append((name, evidence))
+    for one, known in _each_target(table, rows):
+        for name in (column.name for column in encoder.columns if column.kind != "text"):
+            if evidence := possible_leak(table.features[name].iloc[known], one.target[known], one.task):
+                leaks.append((name, f"{shown(one.target_name)} ({evidence})"))
     sentences = [
-        f"Column {shown(name)} may leak the target {shown(table.target_name)} ({evidence}). "
+        f"Column {shown(name)} may leak the target {evidence}. "
         f"If it is not known when predicting, add --drop {shown(name)}."
         for name, evidence in leaks[:_MOST_ALIKE]
     ]

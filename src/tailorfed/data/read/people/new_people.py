@@ -29,7 +29,8 @@ class NewClientTable:
     ) -> None:
         assert isinstance(schema.inputs, TableEncoder)
         reading = schema.inputs.reading
-        self._roles = [*possible_columns(schema.target), *filter(None, [schema.client_column])]
+        self._roles = [column for name in schema.target_names for column in possible_columns(name)]
+        self._roles += filter(None, [schema.client_column])
         inputs = [column.name for column in schema.inputs.columns]
         wanted = (*inputs, *self._roles, group, time)
         self._raw = open_as_in_training(source, reading, wanted, Remarks()).keep(kept)
@@ -42,7 +43,7 @@ class NewClientTable:
         owners = np.zeros(len(y), np.int64)
         name = self._raw.find(self._group) if self._group else None
         if name is None:
-            target = PlainColumn("target", "number", y.astype(np.float64))
+            target = PlainColumn("target", "number", y.reshape(len(y), -1)[:, 0].astype(np.float64))
             distinct_rows = np.arange(len(y)) if copies is None else first_rows(copies)
             found = find_person_column(self._columns, target, owners, distinct_rows)
             name = found.name if found else None

@@ -79,7 +79,7 @@ def _columns(table: Table, reader: ColumnReader, roles: Roles) -> Iterator[Plain
             yield _with_all_digits(PlainColumn.of(name, table.features[name]), reader)
         elif name == roles.time and table.time is not None:
             yield PlainColumn(name, "date" if table.dated else "number", table.time)
-        elif name not in (roles.target_spec.column, roles.client, roles.split):
+        elif name not in (*roles.target_columns, roles.client, roles.split):
             yield from filter(None, [readable_column(quiet, name)])
 
 

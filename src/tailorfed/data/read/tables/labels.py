@@ -25,7 +25,7 @@ def read_labels(raw: RawTable, schema: Schema, reading: Reading, remarks: Remark
     reader = _reader(raw, target_spec, reading, remarks)
     absent = reader.absent(target_spec.column)
     cells = reader.cells(target_spec.column)
-    if schema.task.has_classes and not target_spec.comparison:
+    if schema.classes and not target_spec.comparison:
         texts = cells.per_row(np.array(cells.texts.to_pylist(), dtype=object), "")
         return np.where(absent & ~np.isin(texts, schema.classes), "", texts)
     numbers = None

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from tailorfed.data import limits
 from tailorfed.data.encode.table_encoder import Reading, TableEncoder
-from tailorfed.data.phrases import listed
+from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.checks.surprises import describe_surprises
 from tailorfed.data.read.files.raw import RawTable, Request
 from tailorfed.data.read.files.sources import open_source
@@ -26,7 +27,11 @@ from tailorfed.errors import InputError, did_you_mean
 
 
 def read_for_prediction(
-    source: Path | pd.DataFrame, encoder: TableEncoder, client_column: str | None, labels_of: Schema | None = None
+    source: Path | pd.DataFrame,
+    encoder: TableEncoder,
+    client_column: str | None,
+    labels_of: Schema | None = None,
+    exposure: str | None = None,
 ) -> NewRows:
     """Returns one row of model inputs for each row of `source`, in order.
 
@@ -35,10 +40,11 @@ def read_for_prediction(
         encoder: The run's encoder, which also remembers how the training file was read.
         client_column: The column that names the client, which the source need not have.
         labels_of: A schema whose target is read too.
+        exposure: The column by which predictions are multiplied.
     """
     remarks = Remarks()
-    targets = possible_columns(labels_of.target) if labels_of else ()
-    wanted = (*(column.name for column in encoder.columns), client_column, *targets)
+    targets = [column for name in labels_of.target_names for column in possible_columns(name)] if labels_of else []
+    wanted = (*(column.name for column in encoder.columns), client_column, exposure, *targets)
     raw = open_as_in_training(source, encoder.reading, wanted, remarks)
     if len(raw) * encoder.width > limits.MOST_ENCODED_VALUES:
         raise InputError(
@@ -47,8 +53,27 @@ def read_for_prediction(
         )
     features = read_features(raw, encoder, remarks, purpose="learn from" if labels_of else "predict")
     clients = client_texts(raw, None if client_column is None else raw.find(client_column))
-    labels = read_labels(raw, labels_of, encoder.reading, remarks) if labels_of else None
-    return NewRows(encoder.encode(features), clients, (*remarks.notes, *remarks.warnings), labels, features)
+    labels = None
+    if labels_of:  # several outcomes are read by themselves
+        labels = np.zeros(len(raw)) if labels_of.outcomes else read_labels(raw, labels_of, encoder.reading, remarks)
+    exposures = None if labels_of else read_exposures(raw, exposure, encoder.reading, remarks)
+    return NewRows(encoder.encode(features), clients, (*remarks.notes, *remarks.warnings), labels, features, exposures)
+
+
+def read_exposures(raw: RawTable, name: str | None, reading: Reading, remarks: Remarks) -> np.ndarray | None:
+    """Returns each row's exposure, or NaN where it has none. Without the column, predictions are for one unit."""
+    if name is None:
+        return None
+    column = raw.find(name)
+    if column is None:
+        remarks.warnings.append(f"There is no column {shown(name)}, so the predictions are for one unit of it.")
+        return None
+    exposures: np.ndarray = ColumnReader(raw, reading, remarks).read({column: "number"})[column]
+    if len(negative := np.flatnonzero(exposures < 0)):
+        raise InputError(f"{raw.where(negative[0])}: the exposure {shown(column)} is negative. Correct the cell.")
+    if unknown := int(np.isnan(exposures).sum()):
+        remarks.warnings.append(f"There is no prediction for {counted(unknown, 'row')} without {shown(column)}.")
+    return exposures
 
 
 def open_as_in_training(

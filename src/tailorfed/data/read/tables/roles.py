@@ -10,6 +10,9 @@ import numpy as np
 
 from tailorfed.data.names.spelling import find_name, fold, match_names
 from tailorfed.data.options import DataOptions
+from tailorfed.data.outcomes.checks import check_roles
+from tailorfed.data.outcomes.columns import OUTCOME
+from tailorfed.data.outcomes.reading import RoleSpec, find_beside
 from tailorfed.data.phrases import listed, shown
 from tailorfed.data.read.files.cells import Cells, as_text
 from tailorfed.data.read.files.raw import LINE, RawTable
@@ -27,6 +30,7 @@ class Roles:
 
     Attributes:
         forced: The kinds that the user gave to columns.
+        beside: Each of several outcomes, and the columns beside the target.
     """
 
     target_spec: TargetSpec
@@ -35,6 +39,19 @@ class Roles:
     time: str | None
     features: tuple[str, ...]
     forced: dict[str, Kind]
+    beside: tuple[RoleSpec, ...] = ()
+
+    @property
+    def outcomes(self) -> list[RoleSpec]:
+        return [named for named in self.beside if named.role == OUTCOME]
+
+    @property
+    def target_name(self) -> str:
+        return ", ".join(named.spec.name for named in self.outcomes) or self.target_spec.name
+
+    @property
+    def target_columns(self) -> list[str]:
+        return [self.target_spec.column, *(named.column for named in self.beside)]
 
 
 def find_roles(raw: RawTable, options: DataOptions) -> Roles:
@@ -52,16 +69,24 @@ def find_roles(raw: RawTable, options: DataOptions) -> Roles:
             raise InputError(f"Column {shown(column)} is given to both {option_of[column]} and {option}. Choose one.")
         return column
 
+    check_roles(options)
+    beside = find_beside(raw, options)
+    for named in beside:
+        if named.spec.comparison or named.role == OUTCOME:  # one column may give several outcomes
+            option_of.setdefault(named.column, f"--{named.role}")
+        else:
+            claim(named.column, f"--{named.role}")
     client = claim(options.client, "--client")
     split = claim(options.split_column, "--split-column")
     time = claim(options.named_time, "--time")
     dropped = {raw.require(name, "--drop") for name in options.drop}
-    if target_spec.column in dropped and not target_spec.comparison:
-        raise InputError(f"Column {shown(target_spec.column)} is given to both --target and --drop. Choose one.")
+    for spec in (target_spec, *(named.spec for named in beside if named.role == OUTCOME)):
+        if spec.column in dropped and not spec.comparison:
+            raise InputError(f"Column {shown(spec.column)} is given to both --target and --drop. Choose one.")
     features = tuple(name for name in raw.columns if name not in option_of and name not in dropped)
     if not features:
         raise InputError(f"{raw.name} has no column left to learn from. Add one, or --drop fewer.")
-    return Roles(target_spec, client, split, time, features, _forced_kinds(raw, options))
+    return Roles(target_spec, client, split, time, features, _forced_kinds(raw, options), beside)
 
 
 def _forced_kinds(raw: RawTable, options: DataOptions) -> dict[str, Kind]:
@@ -107,7 +132,7 @@ def with_agreed_columns(
 
 def check_roles_in_every_file(roles: Roles, headers: Mapping[str, list[str]]) -> None:
     """Refuses a folder in which a file lacks the column of the target, the split or the time."""
-    for column in filter(None, (roles.target_spec.column, roles.split, roles.time)):
+    for column in filter(None, (*roles.target_columns, roles.split, roles.time)):
         for file, names in headers.items():
             if column != LINE and not find_name(column, names):
                 raise InputError(

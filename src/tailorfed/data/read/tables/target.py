@@ -65,12 +65,12 @@ def possible_columns(target: str) -> tuple[str, ...]:
     return (target, compared[1]) if compared else (target,)
 
 
-def find_target(raw: RawTable, target: str) -> TargetSpec:
-    """Returns the column that `--target` names, with its comparison if it has one."""
+def find_target(raw: RawTable, target: str, option: str = "--target") -> TargetSpec:
+    """Returns the column that the option names, with its comparison if it has one."""
     compared = _COMPARISON.fullmatch(target)
     if raw.find(target) is not None or not compared:
-        return TargetSpec(raw.require(target, "--target"))
-    return TargetSpec(raw.require(compared[1], "--target"), compared[2], compared[3].strip("'\" "))
+        return TargetSpec(raw.require(target, option))
+    return TargetSpec(raw.require(compared[1], option), compared[2], compared[3].strip("'\" "))
 
 
 def target_kind(reader: ColumnReader, target_spec: TargetSpec, task: Task | None, forced: Kind | None) -> Kind:
@@ -185,13 +185,15 @@ def infer_task(name: str, values: np.ndarray, counts: np.ndarray) -> Task:
     return CLASSIFICATION if len(values) <= min(most, counts.sum() / 2) else REGRESSION
 
 
-def compare(reader: ColumnReader, target_spec: TargetSpec, numbers: np.ndarray | None) -> np.ndarray:
-    """Returns whether the target's comparison holds in each row."""
+def compare(
+    reader: ColumnReader, target_spec: TargetSpec, numbers: np.ndarray | None, role: str = "target"
+) -> np.ndarray:
+    """Returns whether the comparison, which is given as the option `role`, holds in each row."""
     holds = _OPERATORS[target_spec.comparison or "=="]
     if numbers is not None:
         if not _NUMBER.fullmatch(target_spec.value):
             raise InputError(
-                f"--target {shown(target_spec.name)} must compare with a number, as in '{target_spec.column}>0.5'."
+                f"--{role} {shown(target_spec.name)} must compare with a number, as in '{target_spec.column}>0.5'."
             )
         return holds(numbers, float(target_spec.value))
     cells = reader.cells(target_spec.column)

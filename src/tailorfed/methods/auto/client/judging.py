@@ -39,7 +39,7 @@ class Judge:
         if state is None:
             shares[is_open] = blending.best_shares(prior)
         else:
-            errors = self._errors(state.kept_predictions.numpy(force=True)[:, is_open], y)
+            errors = self._task.errors(state.kept_predictions.numpy(force=True)[:, is_open], y)
             errors = errors if without is None else np.delete(errors, without, axis=0)
             shares[is_open], _ = blending.client_shares(
                 errors, self._on_client_scale(prior, errors), self._standing.borrowed
@@ -49,9 +49,9 @@ class Judge:
     def sums(self, state: SearchState, y: np.ndarray) -> dict[str, np.ndarray | float]:
         """Returns the client's sums at a check. Borrowing and calibration are judged on the kept versions."""
         kept, latest = (version.numpy(force=True) for version in (state.kept_predictions, state.latest_predictions))
-        errors = self._errors(kept, y)
+        both = self._task.errors(np.concatenate([kept, latest], axis=1), y)
+        errors = both[:, : kept.shape[1]]
         is_open = self._is_usable & (state.kept_age > 0)
-        both = np.concatenate([errors, self._errors(latest, y)], axis=1)
         products = blending.products(both.clip(-_LARGEST_ERROR, _LARGEST_ERROR))
         found: dict[str, np.ndarray | float] = {"rows": len(y), "products": products}
         if not is_open.any() or not len(y):
@@ -76,7 +76,3 @@ class Judge:
             return prior
         ratio = np.square(errors, dtype=np.float64).mean(axis=(0, 2)).min() / max(prior.diagonal().min(), 1e-30)
         return prior * np.clip(ratio, 1e-6, 1e6) ** (len(errors) / (len(errors) + _ROWS_FOR_A_SCALE))
-
-    def _errors(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
-        truth = self._task.truth(y, predictions.shape[2])
-        return predictions - truth[:, None]

@@ -12,7 +12,11 @@ import torch
 
 from tailorfed.core.contract.method import Method
 from tailorfed.core.contract.schedules import Asynchronous
+from tailorfed.core.planning.refusals import refuse_other_task
 from tailorfed.data.names.spelling import name_key
+from tailorfed.data.options import DataOptions
+from tailorfed.data.outcomes.checks import check_roles, refuse_for
+from tailorfed.data.outcomes.class_weights import parse_class_weights
 from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.errors import InputError
 from tailorfed.experiment.combinations import check_for_a_team
@@ -29,7 +33,7 @@ from tailorfed.network.coordinator.records.teams import OVER, Team, add_team, al
 from tailorfed.network.hiding import check_hiding, with_default_hiding
 from tailorfed.network.task import TeamRequest, TeamTask, parse_task
 from tailorfed.network.task_code import SEEDING, load_prediction_task, name_in_task, task_methods
-from tailorfed.tasks import choose_metric, find_task
+from tailorfed.tasks import choose_metric, find_task, several, weighted
 from tailorfed.tasks.registry import BUILT_IN_TASKS, task_of_metric
 from tailorfed.user_code.importing import anchored, import_named
 
@@ -144,11 +148,17 @@ def _check_options(task: TeamTask) -> None:
     check_extra(settings)
     if task.columns and options.target is None:
         raise InputError("--target is missing, and a table needs one. Say which column to predict.")
-    predicted = set(map(name_key, possible_columns(options.target))) if options.target else set()
+    check_roles(options)
+    if options.class_weight:
+        parse_class_weights(options.class_weight)
+    if task.stream is not None:
+        refuse_for(options, "a stream")
+    of_target = (*options.targets, *options.roles.values())
+    predicted = {name_key(column) for name in of_target for column in possible_columns(name)}
     if targets := [name for name in task.columns if name_key(name) in predicted]:
         raise InputError(f"--columns are those to learn from, and {targets[0]!r} is the target. Leave it out of them.")
     task.given_outline()
-    if metric := settings.evaluation.metric:
+    if (metric := settings.evaluation.metric) and not options.further_targets:
         any_task = next(iter(BUILT_IN_TASKS.values()))  # which refuses a metric that no task has
         choose_metric(metric, find_task(options.task) or task_of_metric(metric) or any_task)
 
@@ -179,18 +189,26 @@ def _choose_methods(
     return task.model_copy(update={"training": training}), methods
 
 
+def _known_task(options: DataOptions) -> str | None:
+    """Returns the task, as far as the options settle it before any member has data."""
+    if options.further_targets:
+        return several.TITLE
+    is_weighted = options.weight is not None or options.class_weight is not None
+    return options.task and weighted.PREFIX * is_weighted + options.task
+
+
 def _check_methods(task: TeamTask, methods: Mapping[str, Method]) -> None:
     settings = task.settings()
-    kind = task.data_options().task
+    kind = _known_task(task.data_options())
     schedules = [schedule_for(settings, method) for method in methods.values() if method.uplink]
     if len({isinstance(schedule, Asynchronous) for schedule in schedules}) > 1:
         raise InputError("A team's methods are all asynchronous or none is. Add --schedule, or make two teams.")
-    if (augment := settings.training.augment) and kind and kind not in built_in()[augment].tasks:
-        raise InputError(f"{augment} cannot do {kind}. Use --augment data-sharing.")
+    if (augment := settings.training.augment) and kind:
+        refuse_other_task(augment, built_in()[augment].tasks, kind)
     check_stream_methods(task, methods)
     for method in methods.values():
-        if kind and kind not in method.tasks:
-            raise InputError(f"{method.name} cannot do {kind}. Choose another method.")
+        if kind:
+            refuse_other_task(method.name, method.tasks, kind)
         if task.client_model and not method.mixed_models:
             raise InputError(f"{method.name} shares weights, so all members need one model. Leave out --client-model.")
         if method.needs_public and not task.public:

@@ -47,7 +47,10 @@ def team_figures(home: Home, team: Team, mapped: str) -> dict[str, Any]:
 
 def _metric(team: Team, name: str) -> Metric:
     load_prediction_task(team.task, team.code)
-    task = find_task(team.task.data_options().task)
+    options = team.task.data_options()
+    if options.further_targets and name not in BUILT_IN_METRICS:  # one outcome's own, as in auc_died
+        name = next(kind for kind in BUILT_IN_METRICS if name.startswith(f"{kind}_"))
+    task = None if options.further_targets else find_task(options.task)
     return BUILT_IN_METRICS[name] if task is None else task.metric(name)
 
 

@@ -1,0 +1,1 @@
+"""Targets of several columns: an event, an exposure or a weight beside the target, and several outcomes."""
