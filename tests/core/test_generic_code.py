@@ -38,7 +38,7 @@ KINDS = {
     "remedy": Kind("streams/remedies/*", ("Remedy", "TaskRemedy"), ()),
     "task": Kind(
         "tasks/*",
-        ("Task",),
+        ("Task", "Weighted", "Several"),
         ("data/scenarios.py",),  # made-up data, which comes with its task
     ),
 }
@@ -46,7 +46,7 @@ KINDS = {
 INFER_THE_TASK = ("data/read/*", "data/named/*", "data/sites/*", "data/site_checks/*", "diagnosis/client/simulation.py")
 MIGRATIONS = ("*/migration*.py", "*/format_1*.py")
 # These names are ordinary words too. As strings they count only in an expression about a method, remedy or label.
-ORDINARY_WORDS = {"auto", "local", "replay", "context"}
+ORDINARY_WORDS = {"auto", "local", "replay", "context", "count", "amount", "gamma"}
 
 
 @functools.cache

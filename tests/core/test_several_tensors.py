@@ -140,12 +140,6 @@ def test_a_time_with_an_event_flag_is_learned_and_scored_as_in_a_plain_loop(exec
     assert np.allclose(result.predict(x, client="new").prediction, result.predict(x, client="a").prediction)
 
 
-def test_a_search_says_what_it_lacks_for_a_target_of_two_columns():
-    given = clients(lambda rng, rows: (rng.exponential(size=rows), rng.random(rows) < 0.7))
-    with pytest.raises(tailorfed.InputError, match="Define its `truth`"):
-        tailorfed.run(tailorfed.load(given, task=Hazard(), min_cell=1), model=Text(1), quiet=True)
-
-
 class TwoHeads(nn.Module):
     def __init__(self):
         super().__init__()

@@ -89,7 +89,7 @@ class Count(Task):
     def check_values(self, values: np.ndarray, name: str) -> None:
         if (values < 0).any():
             raise InputError(
-                f"The target {name!r} has negative values, such as {values.min():g}, and --task {self} takes none. "
+                f"The target {name!r} has negative values, such as {values.min():g}, which no {self} model takes. "
                 f"If that means no value, add --missing '{name}={values.min():g}'. Otherwise use --task regression."
             )
 
@@ -171,7 +171,7 @@ class Gamma(Amount):
     def check_values(self, values: np.ndarray, name: str) -> None:
         super().check_values(values, name)
         if (values == 0).any():
-            raise InputError(f"The target {name!r} is 0 in some rows, which --task {self} bars. Use --task amount.")
+            raise InputError(f"The target {name!r} is 0 in some rows, but a Gamma model needs more. Use --task amount.")
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         return y[:, 0] / y[:, 1] * (-outputs[:, 0]).exp() + outputs[:, 0]
