@@ -61,6 +61,13 @@ def chromium():
 
 
 @pytest.fixture(scope="session")
+def firefox():
+    path = shutil.which("firefox-esr") or shutil.which("firefox")
+    need(path, "needs Firefox on PATH")
+    return path
+
+
+@pytest.fixture(scope="session")
 def nginx():
     path = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
     need(path, "needs nginx on PATH")

@@ -10,6 +10,15 @@ class InputError(ValueError):
     """Bad input or settings. The message names the cause and the mend; the command line exits with 2."""
 
 
+class MissingColumnError(InputError):
+    """A file lacks the `column` that an `option` names."""
+
+    def __init__(self, message: str, column: str = "", option: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+        self.option = option
+
+
 def did_you_mean(name: str, known: Iterable[str], *, most: int = 12) -> str:
     """A sentence that offers the closest of `known`, or lists them when none is close."""
     names = list(known)

@@ -1,18 +1,15 @@
 """The console in Chromium, with a real coordinator and real members."""
 
 import json
-import shlex
 import tomllib
 
 import pandas as pd
 import pytest
-from federations import PATIENCE, until
-from playwright.sync_api import expect, sync_playwright
+from console_steps import invite, open_team, press, rows, sign_in
+from federations import until
+from playwright.sync_api import expect
 
-from tailorfed.network.coordinator.admin.new_team import create_team
 from tailorfed.network.coordinator.records import teams
-from tailorfed.network.credentials import secret_in
-from tailorfed.network.task import TeamRequest
 from tailorfed.report.wording import chance
 
 TEAM = "<img src=x onerror=alert(1)> $(id)"
@@ -20,70 +17,12 @@ NAMES = ["<b>x</b>", "a/b", "%{x} & 007"]
 DICTIONARY = '[columns]\nage.unit = "years"\ndose.range = [0, 2000]\nward.categories = ["heart", "lung", "skin"]'
 
 
-@pytest.fixture(scope="module")
-def browser(chromium):
-    expect.set_options(timeout=1000 * PATIENCE)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def page(browser, coordinator):
-    """Afterwards checks that it asked no other host, and logged nothing but the failed requests that a test causes."""
-    context = browser.new_context(ignore_https_errors=True, permissions=["clipboard-read", "clipboard-write"])
-    context.set_default_timeout(1000 * PATIENCE)
-    opened, trouble = context.new_page(), []
-    opened.expected = ()
-
-    def logged(message):
-        if not (message.text.startswith("Failed to load") and any(text in message.text for text in opened.expected)):
-            trouble.append(message.text)
-
-    opened.on("console", logged)
-    opened.on("pageerror", lambda error: trouble.append(str(error)))
-    opened.on("request", lambda asked: asked.url.startswith(f"{coordinator.url}/") or trouble.append(asked.url))
-    yield opened
-    context.close()
-    assert trouble == []
-
-
-def sign_in(page, coordinator):
-    page.get_by_label("Password").fill(secret_in(coordinator.home.password))
-    page.keyboard.press("Enter")
-
-
-def open_team(page, coordinator, **request):
-    create_team(coordinator.home, TeamRequest(name="team", data={"target": "readmitted"}, **request), "a test")
-    page.goto(f"{coordinator.url}/#/teams/1")
-    sign_in(page, coordinator)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def invite(page, name):
-    """The command that the page shows, as a shell would read it."""
-    page.get_by_label("Name", exact=True).fill(name)
-    press(page, "Make an invitation")
-    card = page.get_by_role("group", name=f"Invitation for {name}")
-    card.get_by_role("button", name="Copy the command").click()
-    expect(card).to_contain_text("Command copied.")
-    command = page.evaluate("navigator.clipboard.readText()")
-    assert command == card.locator("pre").text_content()
-    return shlex.split(command)
-
-
-def rows(page, table):
-    return page.get_by_role("table", name=table).locator("tbody tr")
-
-
 def test_the_three_steps(page, coordinator, hospitals, tmp_path):
     page.expected = ("status of 401", "status of 400")
     page.goto(coordinator.url)
     page.get_by_label("Password").fill("wrong")
     press(page, "Sign in")
-    expect(page.get_by_role("alert")).to_have_text("That is not the console's password.")
+    expect(page.get_by_role("alert")).to_have_text("The name or the password is wrong.")
     sign_in(page, coordinator)
 
     page.get_by_role("link", name="Create a team").click()
@@ -129,6 +68,7 @@ def test_the_three_steps(page, coordinator, hospitals, tmp_path):
         with page.expect_download() as download:
             page.get_by_role("link", name=link).click()
         assert download.value.path().read_bytes() == (coordinator.home.team_folder(1) / name).read_bytes()
+        assert download.value.suggested_filename == f"img-src-x-onerror-alert-1-id-{name}"
     results = json.loads(download.value.path().read_text())["methods"]
 
     expect(page.get_by_role("columnheader", name="Verdict")).to_be_visible()
@@ -138,7 +78,7 @@ def test_the_three_steps(page, coordinator, hospitals, tmp_path):
         shown = [cells[0].removesuffix("%"), cells[1].removesuffix("%"), cells[2], *cells[4].split(" to ")]
         expected = [alone["test"], own["test"], own["gain"], *own["interval"]]
         assert list(map(float, shown)) == pytest.approx([100 * value for value in expected], abs=0.051)
-        assert cells[5:] == [own["verdict"].replace("_", " "), chance(own["chance_of_gain"])]
+        assert cells[5:7] == [own["verdict"].replace("_", " "), chance(own["chance_of_gain"])]
     expect(page.locator(".map .ytick")).to_have_count(3)
     assert sorted(page.locator(".map .ytick").all_text_contents()) == sorted(NAMES)
     curve = pytest.approx([100 * point["val"] for point in results["fedamp"]["curve"]], rel=1e-5)
@@ -149,7 +89,7 @@ def test_the_three_steps(page, coordinator, hospitals, tmp_path):
     until(lambda: page.evaluate("document.documentElement.scrollWidth") == 375, "the page to fit a phone")
     assert page.locator("main img, bdi *").count() == 0
     page.get_by_role("link", name="This team's audit log").click()
-    expect(rows(page, "Audit log").last).to_contain_text("console at 127.0.0.1created the team")
+    expect(rows(page, "Audit log").last).to_contain_text("admin (console at 127.0.0.1)created the team")
     press(page, "Sign out")
     page.wait_for_url("**/sign-in")
     assert page.request.get(f"{coordinator.url}/v1/teams").status == 401

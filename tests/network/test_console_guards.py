@@ -1,81 +1,20 @@
-"""The console's door and the admin API, through a real server that has only the console's routes."""
+"""The console's door and the admin API, through a real server."""
 
 import subprocess
 import sys
-import threading
 
-import httpx
-import pytest
-from fastapi import Depends, HTTPException
+from consoles import OWN, TEAM, Console, sign_in
+from fastapi import HTTPException
 
-from tailorfed.network.coordinator.console import attempts, console_router, require_admin
-from tailorfed.network.coordinator.console.authentication import CONSOLE_HEADER
+from tailorfed.network.coordinator.console import attempts
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.members import holder_of
-from tailorfed.network.credentials import Invitation, hashed, new_secret, secret_in
-from tailorfed.network.guards import MOST_BODY_BYTES, guarded_app
-from tailorfed.network.listening import Listening, make_server, open_port
-from tailorfed.network.tls import trusting
-
-OWN = {CONSOLE_HEADER: "1"}
-TEAM = {"name": "<b>x</b>", "data": {"target": "y"}, "methods": ["fedavg"]}
+from tailorfed.network.credentials import Invitation, hashed, new_secret
+from tailorfed.network.guards import MOST_BODY_BYTES
 
 
-class Console:
-    def __init__(self, path):
-        self.home = Home(path, create=True)
-        port = open_port(Listening("127.0.0.1:0", None, None, None), self.home.tls)
-        self.home.record_address(port.address)
-        self.app = guarded_app()
-        self.app.include_router(console_router(self.home))
-        self.app.get("/openapi.json", dependencies=[Depends(require_admin(self.home))])(lambda: self.app.openapi())
-        self.url, self.password, self._clients = port.address.url, secret_in(self.home.password), []
-        self._trust = trusting(port.identity.anchor, check_name=False)
-        self._server = make_server(self.app, port, lambda: None)
-        self._thread = threading.Thread(target=self._server.run, args=([port.socket],))
-        self._thread.start()
-
-    def client(self, **options):
-        self._clients.append(
-            httpx.Client(base_url=self.url, verify=self._trust, trust_env=False, timeout=60, **options)
-        )
-        return self._clients[-1]
-
-    def script(self, secret=None):
-        return self.client(headers={"Authorization": f"Bearer {secret or self.password}"})
-
-    def signed_in(self, **options):
-        client = self.client(**options)
-        assert sign_in(client, self.password).status_code == 204
-        return client
-
-    def close(self):
-        for client in self._clients:
-            client.close()
-        self._server.should_exit = True
-        self._thread.join()
-
-
-def sign_in(client, password, headers=OWN):
-    return client.post("/sign-in", json={"password": password}, headers=headers)
-
-
-@pytest.fixture
-def console(tmp_path):
-    started = Console(tmp_path / "home")
-    yield started
-    started.close()
-
-
-def test_only_the_sign_in_page_is_open_without_a_credential(console):
+def test_the_pages_load_no_script_but_their_own(console):
     stranger = console.client()
-    described = console.script().get("/openapi.json").json()["paths"]
-    routes = [(verb, path.format(team=1, member=1)) for path, verbs in described.items() for verb in verbs]
-    assert len(routes) > 10
-    routes += [("get", f"/console/{path}") for path in ("assets/main.js", "assets/plotly.js", "choices", "figures/1")]
-    for verb, path in [*routes, ("post", "/sign-out")]:
-        answer = stranger.request(verb, path, headers=OWN | {"Content-Type": "application/json"}, content="{")
-        assert answer.status_code == 401, path
     assert stranger.get("/").headers["location"] == "/sign-in"
     for page in (stranger.get("/sign-in"), console.signed_in().get("/")):
         policy = page.headers["content-security-policy"]
@@ -188,7 +127,7 @@ def test_a_script_invites_and_revokes_and_a_members_secrets_open_nothing(console
     assert script.delete(f"/v1/teams/{first}/members/{made['member']}").status_code == 204
     assert not holder_of(console.home, "credential", credential)
     newest, *older = script.get("/v1/audit", params={"team": first}).json()
-    assert (newest["actor"], newest["action"]) == ("script at 127.0.0.1", "revoked the member")
+    assert (newest["actor"], newest["action"]) == ("admin (script at 127.0.0.1)", "revoked the member")
     assert script.get("/v1/audit", params={"team": first, "before": newest["id"], "most": 1}).json() == older[:1]
 
 
@@ -205,12 +144,19 @@ def test_bad_requests_are_refused_with_a_reason_and_run_no_code(console, tmp_pat
         ({"training": {"rounds": "many"}}, "--rounds"),
         ({"set": {"fedavg.lam": 1}}, "no setting 'lam'"),
         ({"name": "two\nlines"}, "printable"),
+        ({"data": {"target": " "}}, "--target"),
+        ({"data": {"target": "num>"}}, "half a comparison"),
+        ({"data": {"target": ">0"}}, "half a comparison"),
+        ({"data": {"target": "num>>1"}}, "compare with a number"),
+        ({"data": {"target": "num>0", "task": "regression"}}, "two classes"),
+        ({"data": {"target": "num", "drop": ["Num"]}}, "both --target and --drop"),
     ]:
         answer = script.post("/v1/teams", json=TEAM | change)
         assert answer.status_code == 400 and reason in answer.json()["detail"], change
     assert not (tmp_path / "ran").exists() and script.get("/v1/teams").json() == []
 
-    script.post("/v1/teams", json=TEAM)
+    oddly_named = {"data": {"target": "bmi>30kg"}, "dictionary": '[columns]\nage = {}\n"bmi>30kg" = {}'}
+    assert script.post("/v1/teams", json=TEAM | oddly_named).status_code == 201
     for verb, path, body, status in [
         ("GET", f"/v1/teams/{2**70}", None, 404),
         ("GET", "/v1/teams/x", None, 400),

@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from tailorfed.cli.sites import say
-
-_ACTOR = "command line"
+from tailorfed.cli.teams import actor
 
 
 def backup(
@@ -21,7 +20,7 @@ def backup(
     from tailorfed.network.coordinator.records.home import Home
 
     file = file.expanduser()
-    back_up(Home(home), file, _ACTOR)
+    back_up(Home(home), file, actor())
     say(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB). It holds the coordinator's keys, so keep it private.")
 
 
@@ -34,7 +33,7 @@ def restore(
     from tailorfed.network.coordinator.records.status import team_status
     from tailorfed.network.coordinator.records.teams import all_teams
 
-    restored = backup.restore(file.expanduser(), home.expanduser(), _ACTOR)
+    restored = backup.restore(file.expanduser(), home.expanduser(), actor())
     for team in all_teams(restored):
         say(f"{team.name}: {team.state}, after round {team_status(restored, team)['round']}.")
     say("Members, accounts and passwords are as they were then. Revoke or remove again whoever has lost access since.")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tailorfed.cli import backups, diagnosing, sites, streaming, teams, training, using
+from tailorfed.cli import backups, diagnosing, sites, streaming, teams, training, users, using
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
@@ -31,6 +31,7 @@ for _command in (
 ):
     app.command()(_command)
 app.add_typer(teams.app, name="team")
+app.add_typer(users.app, name="user")
 
 
 def _print_version(asked: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import json as json_format
 import time
 from pathlib import Path
@@ -29,10 +30,17 @@ HomeFolder = Annotated[Path, typer.Option(metavar="HOME", envvar="TAILORFED_HOME
 Json = Annotated[bool, typer.Option("--json", help="For scripts")]
 # A simulation's settings.toml can be given as --config, and these are left out of it.
 _NOT_TRAINING = NOT_FOR_TEAMS | {"source", "out", "methods", "model", "client_model"}
-_ACTOR = "command line"
 _OPTIONS = (
     {*DataOptions.model_fields, *RunOptions.model_fields, *StreamOptions.model_fields} - NOT_FOR_TEAMS - {"changes"}
 )
+
+
+def actor() -> str:
+    """Returns who runs this command, as the audit log names it."""
+    try:
+        return f"{getpass.getuser()} (command line)"
+    except (KeyError, OSError):  # a container's user may have no name
+        return "command line"
 
 
 def _open(home: Path, name: str) -> tuple[Home, Team]:
@@ -103,7 +111,7 @@ def create(
     from tailorfed.network.coordinator.records.home import Home
 
     rows = None if public is None else Path(public).expanduser()
-    team = create_team(Home(home, create=True), request, _ACTOR, custom_code=True, public=rows)
+    team = create_team(Home(home, create=True), request, actor(), custom_code=True, public=rows)
     say(f"Created {team.name}, to train {', '.join(team.task.methods)}. Invite members with `tailorfed team invite`.")
     if team.task.hidden is None:
         say("The coordinator will see each member's messages. Members read that before they accept.")
@@ -136,7 +144,7 @@ def invite(
     from tailorfed.network.coordinator.records import members
 
     print(
-        members.invite(*_open(home, team), name, _ACTOR, hours=hours, edge=edge, role="edge" if as_edge else "member")
+        members.invite(*_open(home, team), name, actor(), hours=hours, edge=edge, role="edge" if as_edge else "member")
     )
 
 
@@ -146,7 +154,7 @@ def revoke(team: Name, name: MemberName, home: HomeFolder) -> None:
     from tailorfed.network.coordinator.records import members
 
     opened, found = _open(home, team)
-    members.dismiss(opened, members.member_named(opened, found, name), "revoked", _ACTOR)
+    members.dismiss(opened, members.member_named(opened, found, name), "revoked", actor())
     say(f"{name} is out of {found.name}.")
 
 
@@ -162,7 +170,7 @@ def start(
 
     opened, found = _open(home, team)
     if not (wait and found.state in teams.OVER):
-        controls.start(opened, found, _ACTOR)
+        controls.start(opened, found, actor())
     try:
         status = team_status(opened, teams.team_by_id(opened, found.id))
         if found.state == "waiting":
@@ -186,7 +194,7 @@ def pause(team: Name, home: HomeFolder) -> None:
     """Open no new round until `team start`."""
     from tailorfed.network.coordinator.admin import controls
 
-    controls.pause(*_open(home, team), _ACTOR)
+    controls.pause(*_open(home, team), actor())
     say(f"{team} pauses once the open round has closed.")
 
 
@@ -198,7 +206,7 @@ def stop(team: Name, home: HomeFolder) -> None:
     from tailorfed.network.wording import describe_state
 
     opened, found = _open(home, team)
-    controls.stop(opened, found, _ACTOR)
+    controls.stop(opened, found, actor())
     say(f"{describe_state(found.name, teams.team_by_id(opened, found.id).state)}.")
 
 
@@ -228,8 +236,12 @@ def log(
     home: HomeFolder,
     team: Annotated[str | None, typer.Argument(metavar="TEAM", help="By default all")] = None,
     json: Json = False,
+    seal: Annotated[
+        str | None, typer.Option(metavar="HASH", help="A seal that you kept; the log must still have it")
+    ] = None,
 ) -> None:
-    """Print the audit log, oldest first."""
+    """Print the audit log, oldest first, and check it for tampering."""
+    from tailorfed.network.coordinator.records.audit import check_log
     from tailorfed.network.coordinator.records.home import Home
     from tailorfed.network.coordinator.records.teams import team_named
     from tailorfed.report.wording import visible
@@ -243,3 +255,9 @@ def log(
             when = time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(entry["time"]))
             detail = f": {entry['detail']}" if entry["detail"] else ""
             print(visible(f"{when}  {entry['team'] or '-'}  {entry['actor']} {entry['action']}{detail}"))
+    checked = check_log(opened, seal)
+    if checked.fault:
+        say(f"The audit log has been tampered with. {checked.fault}")
+        raise typer.Exit(1)
+    if checked.entries and not json:
+        say(f"The log's chain is whole. Keep its seal elsewhere, to give as --seal later: {checked.seal}")

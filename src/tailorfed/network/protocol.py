@@ -291,6 +291,7 @@ class Reply(Message):
     keeps_scores: bool = False  # with the keys for the final sums: it will tell no scores openly
     unsummed_keys: PublicKeys | None = None  # of an idle member, whose last updates have been in no sum yet
     disagrees: Columns = []  # to a `check`
+    mark: Hex | None = None  # to a `check`: a hash of its rows, keyed with the secret that the coordinator lacks
     scores: dict[str, Any] | None = None  # at the `finish`, unless the member keeps them
     results: dict[str, EdgeResult] = {}  # an edge's
     exchange: Exchange | None = None  # None where the member takes no part in it

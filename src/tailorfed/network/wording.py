@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from tailorfed.data.phrases import some_of
+
 
 def describe_state(team: str, state: str) -> str:
     """Returns the beginning of a sentence, as in "heart is paused"."""
@@ -10,6 +14,14 @@ def describe_state(team: str, state: str) -> str:
 
 _STOP = "end training with `tailorfed team stop`, which gives everyone the best models so far"
 NOBODY_LEFT = f"Training waits: no member with training rows is left. The initiator can invite some, or {_STOP}."
+
+
+def not_collected(names: Sequence[str]) -> str:
+    """Returns that these members were away at the end, and how they get their models."""
+    return (
+        f"{some_of(names)} {'has' if len(names) == 1 else 'have'} not collected the models. Each gets them, and enters "
+        "the report, when it runs its `tailorfed join` again while the coordinator is serving."
+    )
 
 
 def no_quorum(silent: int, asked: int) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -148,6 +148,12 @@ class SiteData:
                 f"{path} has a name or a shape beyond what a team takes, in {str(problem['input'])[:60]!r} "
                 f"({problem['msg']}). Shorten it."
             ) from None
+
+    @cached_property
+    def rows_digest(self) -> str:
+        """SHA-256 of the rows. Unlike `fingerprint` it leaves out the split, which depends on the member's name."""
+        target = self._data.target
+        return digest_of((json.dumps(list(target.texts)), target.numbers, target.codes, *self._data.content()))
 
     @property
     def is_dated(self) -> bool:

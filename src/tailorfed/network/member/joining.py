@@ -8,10 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from tailorfed.data.options import flag
 from tailorfed.data.phrases import listed
 from tailorfed.data.sites import Misfit, refusal
 from tailorfed.data.sites.site import STREAM
-from tailorfed.errors import InputError
+from tailorfed.errors import InputError, MissingColumnError
 from tailorfed.execute.choice import check_device
 from tailorfed.experiment.output.display import Display
 from tailorfed.network.credentials import Invitation, hashed
@@ -55,7 +56,11 @@ def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[
         if stored and stored.standing == "finished":
             _check_finished(stored, choices, folder, say)
             return True
-        setup = Setup(membership.offer, choices)
+        try:
+            setup = Setup(membership.offer, choices)
+        except MissingColumnError as error:
+            _offer_to_tell_of(error, choices, membership, invitation, agrees, say)
+            raise
         has_new_rows = membership.fingerprint not in (None, setup.site.fingerprint)
         if has_new_rows and WorkFolder(folder.path).has_trained:  # until then a member may mend its file
             raise InputError(
@@ -121,11 +126,33 @@ def _check_fit(
         say(line)
     say(f"The initiator can be told that your data was refused for {listed(misfit.disagrees)}, and nothing else.")
     if agrees():
-        acceptance = Acceptance(credential_hash=hashed(membership.credential), profile=misfit.model_dump(mode="json"))
-        link = Link(membership.address, membership.anchor, invitation.secret, say, FIRST_CONTACT_SECONDS)
-        with link, suppress(RefusedError):  # which is how it answers
-            link.ask(Welcome, "POST", "/invitation", acceptance.model_dump_json())
+        _tell(misfit, membership, invitation, say)
     raise InputError(f"{setup.choices.data} does not fit the team yet. The invitation is still good.")
+
+
+def _offer_to_tell_of(
+    error: MissingColumnError,
+    choices: Choices,
+    membership: Membership,
+    invitation: Invitation,
+    agrees: Callable[[], bool],
+    say: Say,
+) -> None:
+    """Lets the initiator know that the task names a column which the file lacks, since it may be mistyped."""
+    named_by_task = {flag(name) for name in membership.offer.task["data"].keys() - choices.reading.keys()}
+    if membership.is_welcomed or error.option not in named_by_task:
+        return
+    say(f"The initiator can be told that your data lacks {listed([error.column])}, and nothing else.")
+    with suppress(InputError):  # if nobody is there to ask, the missing column is still the error to show
+        if agrees():
+            _tell(Misfit(disagrees=(error.column,)), membership, invitation, say)
+
+
+def _tell(misfit: Misfit, membership: Membership, invitation: Invitation, say: Say) -> None:
+    acceptance = Acceptance(credential_hash=hashed(membership.credential), profile=misfit.model_dump(mode="json"))
+    link = Link(membership.address, membership.anchor, invitation.secret, say, FIRST_CONTACT_SECONDS)
+    with link, suppress(RefusedError):  # which is how it answers
+        link.ask(Welcome, "POST", "/invitation", acceptance.model_dump_json())
 
 
 def _check_finished(membership: Membership, choices: Choices, folder: RunFolder, say: Say) -> None:

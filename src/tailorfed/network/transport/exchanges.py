@@ -37,6 +37,7 @@ class ExchangeAnswer:
     errors: Mapping[str, str]  # by method
     tensors: Record
     disagrees: Sequence[str] = ()  # columns
+    mark: str | None = None  # of its rows
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ def read_answer(id: str, client: int, spec: AnswerSpec, received: Received) -> E
     """Reads the answer to the instruction `id`. Raises `ValueError` if it does not meet the spec."""
     reply, opened = open_answer(received, id)
     if reply.exchange is None:
-        return ExchangeAnswer(client, None, reply.errors, opened.tree_of(TensorSpec.record({})), reply.disagrees)
+        nothing = opened.tree_of(TensorSpec.record({}))
+        return ExchangeAnswer(client, None, reply.errors, nothing, reply.disagrees, reply.mark)
     pieces = reply.exchange.pieces
     if pieces.keys() != spec.clients or any(len(piece) not in spec.lengths for piece in pieces.values()):
         raise ValueError("its pieces are not those that were asked for")

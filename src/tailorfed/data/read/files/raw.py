@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tailorfed.data.names.spelling import name_key
 from tailorfed.data.phrases import shown
-from tailorfed.errors import InputError, did_you_mean
+from tailorfed.errors import InputError, MissingColumnError, did_you_mean
 
 LINE = "line"  # --time may name this in a file that has no such column.
 
@@ -172,7 +172,8 @@ class RawTable:
         """Finds the column that an option names, and raises `InputError` if there is none."""
         found = self.find(name)
         if found is None:
-            raise InputError(f"{self.name} has no column {shown(name)} ({option}). {self.advice_on(name)}")
+            message = f"{self.name} has no column {shown(name)} ({option}). {self.advice_on(name)}"
+            raise MissingColumnError(message, name, option)
         return found
 
     def advice_on(self, name: str) -> str:

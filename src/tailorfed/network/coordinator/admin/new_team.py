@@ -28,6 +28,7 @@ from tailorfed.experiment.planning.tuning import apply_changes
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture, is_builtin, refuse_misspelled_model
 from tailorfed.network.coordinator.admin.stream_task import as_stream, check_stream_methods
+from tailorfed.network.coordinator.admin.target_check import check_target
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.teams import OVER, Team, add_team, all_teams
 from tailorfed.network.hiding import check_hiding, with_default_hiding
@@ -146,6 +147,7 @@ def _check_options(task: TeamTask) -> None:
     settings = task.settings()
     options = task.data_options()
     check_extra(settings)
+    check_target(task)
     if task.columns and options.target is None:
         raise InputError("--target is missing, and a table needs one. Say which column to predict.")
     check_roles(options)

@@ -9,12 +9,13 @@ from typing import Any
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.status import team_status
 from tailorfed.network.coordinator.records.teams import OVER, team_by_id
-from tailorfed.network.wording import describe_state
+from tailorfed.network.wording import describe_state, not_collected
 from tailorfed.report.wording import visible
 
 _LOOK_SECONDS = 0.1
 _SAY_SECONDS = 5.0
 _MOST_NAMED = 5
+_ALONE = "local"  # `evaluate.selection` has it too, but loads pandas
 
 
 def headline(status: dict[str, Any]) -> str:
@@ -39,6 +40,9 @@ def status_lines(home: Home, status: dict[str, Any]) -> list[str]:
     lines += [f"{label} failed: {error}" for label, error in status["failed_methods"].items()]
     lines += [f"{protection['name']}. {protection['meaning']}" for protection in status["protections"]]
     lines += [f"Warning: {warning}" for warning in status["warnings"]]
+    absent = [member["name"] for member in status["members"] if member["joined"] and member["collected"] is False]
+    if absent and status["state"] in OVER:
+        lines.append(f"Warning: {not_collected(absent)}")
     everyone = [*status["members"], *status["edges"]]
     width = max((len(member["name"]) for member in everyone), default=0)
     for member in everyone:
@@ -53,6 +57,10 @@ def status_lines(home: Home, status: dict[str, Any]) -> list[str]:
         if member["disagrees"]:
             state = "refused"
             facts.append(f"disagrees in {', '.join(member['disagrees'])}")
+        elif attempt := member["attempt"]:
+            facts.append(f"was refused: {attempt['refusal']}" if attempt["refusal"] else "has opened its invitation")
+        if member["chosen"]:
+            facts.append("training alone did best" if member["chosen"] == _ALONE else f"uses {member['chosen']}")
         facts += _scores(member, status["metric"])
         lines.append(f"  {member['name']:<{width}}  {state:<8} {'; '.join(facts)}".rstrip())
     if status["has_report"]:

@@ -1,5 +1,6 @@
 """The admin API. Handlers are plain functions, so they run off the event loop, which also serves members."""
 
+import re
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
@@ -9,8 +10,8 @@ from tailorfed.errors import InputError
 from tailorfed.network.coordinator.admin import controls
 from tailorfed.network.coordinator.admin.watching import wait_for_survey
 from tailorfed.network.coordinator.console import shapes
-from tailorfed.network.coordinator.console.authentication import guarded_router, require_admin
-from tailorfed.network.coordinator.records import members, teams
+from tailorfed.network.coordinator.console.authentication import account_router, needs
+from tailorfed.network.coordinator.records import audit, members, teams
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
 from tailorfed.network.coordinator.records.status import team_curves, team_status
 from tailorfed.network.credentials import Invitation
@@ -20,18 +21,15 @@ _Id = Annotated[int | None, Query(ge=0, lt=2**63)]
 
 
 def admin_router(home: Home) -> APIRouter:
-    router = guarded_router(
-        require_admin(home),
-        prefix=ROOT,
-        tags=["admin"],
-        responses={"4XX": {"model": shapes.Refusal, "description": "Refused, with the reason"}},
-    )
+    router = account_router(home, prefix=ROOT, tags=["admin"], responses=shapes.REFUSED)
 
     @router.get("/teams", summary="List the teams", response_model=list[shapes.TeamSummary])
+    @needs("viewer")
     def list_teams() -> Any:
         return [_summary(team_status(home, team)) for team in teams.all_teams(home)]
 
     @router.post("/teams", summary="Create a team and its task", status_code=201, response_model=shapes.TeamStatus)
+    @needs("organizer")
     def create_team(asked: shapes.NewTeam, request: Request) -> Any:
         """Built-in models and methods only: own code and public rows need `tailorfed team create`."""
         from tailorfed.network.coordinator.admin import new_team
@@ -39,10 +37,12 @@ def admin_router(home: Home) -> APIRouter:
         return team_status(home, new_team.create_team(home, asked, request.state.actor))
 
     @router.get("/teams/{team}", summary="Where a team and its members stand", response_model=shapes.TeamStatus)
+    @needs("viewer")
     def read_team(team: int) -> Any:
         return team_status(home, teams.team_by_id(home, team))
 
     @router.post("/teams/{team}/invitations", summary="Invite a member or an edge", status_code=201)
+    @needs("organizer")
     def invite(team: int, asked: shapes.InvitationRequest, request: Request) -> shapes.NewInvitation:
         """A new invitation ends that name's earlier one."""
         found = teams.team_by_id(home, team)
@@ -56,6 +56,7 @@ def admin_router(home: Home) -> APIRouter:
     @router.delete(
         "/teams/{team}/members/{member}", summary="Revoke a member, an edge or an invitation", status_code=204
     )
+    @needs("organizer")
     def revoke(team: int, member: int, request: Request) -> None:
         found = teams.team_by_id(home, team)
         by_id = {one.row_id: one for one in members.members_of(home, found.id)}
@@ -65,6 +66,7 @@ def admin_router(home: Home) -> APIRouter:
             members.dismiss(home, by_id[member], "revoked", request.state.actor)
 
     @router.post("/teams/{team}/start", summary="Start with whoever has joined, or go on after a pause")
+    @needs("organizer")
     def start(team: int, request: Request) -> shapes.Started:
         found = teams.team_by_id(home, team)
         controls.start(home, found, request.state.actor)
@@ -76,29 +78,44 @@ def admin_router(home: Home) -> APIRouter:
         return shapes.Started(notes=status["notes"])
 
     @router.post("/teams/{team}/pause", summary="Pause after the open round", status_code=204)
+    @needs("organizer")
     def pause(team: int, request: Request) -> None:
         controls.pause(home, teams.team_by_id(home, team), request.state.actor)
 
     @router.post("/teams/{team}/stop", summary="End training, with the best round so far", status_code=204)
+    @needs("organizer")
     def stop(team: int, request: Request) -> None:
         controls.stop(home, teams.team_by_id(home, team), request.state.actor)
 
     @router.get("/teams/{team}/curves", summary="Each method's pooled validation score, by round")
+    @needs("viewer")
     def read_curves(team: int) -> dict[str, list[dict[str, Any]]]:
         return team_curves(home, teams.team_by_id(home, team).id)
 
     @router.get("/teams/{team}/report.html", summary="Download the report", response_class=FileResponse)
+    @needs("viewer")
     def download_report(team: int) -> FileResponse:
         return _attachment(home, team, "report.html")
 
     @router.get("/teams/{team}/results.json", summary="Download the report's figures", response_class=FileResponse)
+    @needs("viewer")
     def download_results(team: int) -> FileResponse:
         return _attachment(home, team, "results.json")
 
     @router.get("/audit", summary="Read the audit log, newest first", response_model=list[shapes.AuditEntry])
-    def read_audit(team: _Id = None, before: _Id = None, most: Annotated[int, Query(ge=1, le=1000)] = 100) -> Any:
-        """For the next page, give the last entry's id as `before`."""
-        return home.audit_log(None if team is None else teams.team_by_id(home, team).id, before=before, most=most)
+    @needs("organizer")
+    def read_audit(
+        request: Request, team: _Id = None, before: _Id = None, most: Annotated[int, Query(ge=1, le=1000)] = 100
+    ) -> Any:
+        """For the next page, give the last entry's id as `before`. An organizer gets only the entries about teams."""
+        of_team = None if team is None else teams.team_by_id(home, team).id
+        return audit.read(home, of_team, before, most, only_teams=not request.state.account.has_role("admin"))
+
+    @router.get("/audit/check", summary="Check the audit log for tampering")
+    @needs("organizer")
+    def check_audit(seal: str | None = None) -> audit.LogCheck:
+        """With a `seal` from an earlier check, it also shows a log that was rewritten since."""
+        return audit.check_log(home, seal)
 
     return router
 
@@ -114,4 +131,5 @@ def _attachment(home: Home, team: int, name: str) -> FileResponse:
     path = home.team_folder(found.id) / name
     if not path.is_file():
         raise NotFoundError(f"{found.name} has no {name}. It is written when training ends.")
-    return FileResponse(path, filename=f"team-{found.id}-{name}")
+    words = "-".join(re.findall(r"\w+", found.name))[:60] or f"team-{found.id}"
+    return FileResponse(path, filename=f"{words}-{name}")

@@ -29,6 +29,11 @@ class Attempts:
         self._latest = ""
         self._logged_at = -math.inf
 
+    def allows(self, address: str) -> bool:
+        """Returns whether an attempt from there would count, and so is worth the cost of checking."""
+        with self._lock:
+            return not self._wait(_network_of(address), self._clock())
+
     def judge(self, address: str, is_right: bool) -> None:
         """Records an attempt. Over the limit a right password is refused too, or the answer would give it away."""
         with self._lock:

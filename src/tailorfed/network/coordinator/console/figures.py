@@ -11,7 +11,7 @@ from tailorfed.evaluate.selection import ALONE
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.status import team_collaboration, team_curves, team_status
 from tailorfed.network.coordinator.records.teams import OVER, Team
-from tailorfed.network.task_code import load_prediction_task
+from tailorfed.network.task_code import load_prediction_task, task_methods
 from tailorfed.report.charts import GREY, Figure, axis, figure, label, short
 from tailorfed.report.sections.collaboration import collaboration_panel
 from tailorfed.report.sections.curves import MOST_POINTS, axis_for_scores
@@ -40,9 +40,26 @@ def team_figures(home: Home, team: Team, mapped: str) -> dict[str, Any]:
     return {
         "units": asdict(units) | {"gain_unit": units.gain_unit, "sign": sign, "verdicts": VERDICT_WORDS},
         "curves": _curve_figure(curves, units, sign > 0, rounds) if curves else None,
+        "selection": _selection(team, list(curves)),
         "mappable": mappable,
         "map": asdict(collaboration_panel(mapped, maps[mapped], members)) if mapped else None,
     }
+
+
+def _selection(team: Team, drawn: list[str]) -> str:
+    """Returns which round's models the members end with, for the methods that are `drawn`."""
+    methods = task_methods(team.task, team.code)
+    own = [label for label in drawn if methods[label].selects_itself]
+    others = [label for label in drawn if label not in own]
+    sentences = []
+    if others:
+        sentences.append(f"Under {', '.join(others)}, members end with the models of the curve's best round.")
+    if own:
+        sentences.append(
+            f"Under {', '.join(own)}, each member selects its model on its own validation rows, so the curve's best "
+            "round does not decide it."
+        )
+    return " ".join(sentences)
 
 
 def _metric(team: Team, name: str) -> Metric:

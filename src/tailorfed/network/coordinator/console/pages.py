@@ -10,7 +10,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
-from tailorfed.network.coordinator.console.authentication import authentication_of, guarded_router, refuse_other_sites
+from tailorfed.network.coordinator.console.authentication import (
+    account_router,
+    authentication_of,
+    guarded_router,
+    needs,
+    refuse_other_sites,
+)
+from tailorfed.network.coordinator.records.accounts import FIRST_ADMIN
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
 from tailorfed.network.coordinator.records.teams import team_by_id
 
@@ -36,37 +43,41 @@ def sign_in_router(home: Home) -> APIRouter:
         return HTMLResponse(page, headers=_policy(script, style))
 
     @router.post("/sign-in")
-    def sign_in(password: Annotated[str, Body(embed=True)], request: Request) -> Response:
+    def sign_in(request: Request, password: Annotated[str, Body()], name: Annotated[str, Body()] = "") -> Response:
         response = Response(status_code=204)
-        authentication_of(home).sign_in(request, response, password)
+        authentication_of(home).sign_in(request, response, name.strip() or FIRST_ADMIN, password)
         return response
+
+    @router.get("/")
+    def page(request: Request) -> Response:
+        """Returns the console's page. It holds no data, so a link from anywhere may lead to it."""
+        if authentication_of(home).signed_in(request) is None:
+            raise HTTPException(303, "Sign in first.", {"Location": "/sign-in"})
+        # Plotly writes styles of its own into the page. They can load nothing.
+        return HTMLResponse((_OWN / "console.html").read_bytes(), headers=_policy("'self'", "'self' 'unsafe-inline'"))
 
     return router
 
 
 def pages_router(home: Home) -> APIRouter:
-    authentication = authentication_of(home)
+    router = account_router(home, include_in_schema=False)
 
-    def admit(request: Request) -> None:
-        if request.scope["path"] != "/":
-            authentication.admit(request)
-        elif not authentication.has_session(request):  # the page holds no data, so a link from anywhere may lead to it
-            raise HTTPException(303, "Sign in first.", {"Location": "/sign-in"})
-
-    router = guarded_router(admit, include_in_schema=False)
-
-    @router.get("/")
-    def page() -> Response:
-        # Plotly writes styles of its own into the page. They can load nothing.
-        return HTMLResponse((_OWN / "console.html").read_bytes(), headers=_policy("'self'", "'self' 'unsafe-inline'"))
+    @router.get("/openapi.json")
+    @needs("viewer")
+    def description(request: Request) -> dict[str, Any]:
+        schemes = {"securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}}
+        described = request.app.openapi()
+        return described | {"components": described["components"] | schemes, "security": [{"bearer": []}]}
 
     @router.post("/sign-out")
+    @needs("viewer")
     def sign_out(request: Request) -> Response:
         response = Response(status_code=204)
-        authentication.sign_out(request, response)
+        authentication_of(home).sign_out(request, response)
         return response
 
     @router.get("/console/assets/{name}")
+    @needs("viewer")
     def asset(name: str, request: Request) -> Response:
         if name not in _ASSETS and name not in _BORROWED:
             raise NotFoundError("The console has no such file.")
@@ -80,12 +91,14 @@ def pages_router(home: Home) -> APIRouter:
         return Response(plain, media_type=kind, headers=headers)
 
     @router.get("/console/choices")
+    @needs("organizer")
     def choices() -> dict[str, Any]:
         from tailorfed.network.coordinator.console.choices import task_choices
 
         return task_choices()
 
     @router.get("/console/figures/{team}")
+    @needs("viewer")
     def figures(team: int, mapped: str = "") -> Response:
         from tailorfed.network.coordinator.console.figures import team_figures
 

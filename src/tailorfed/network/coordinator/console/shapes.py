@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from tailorfed.network.coordinator.records.accounts import Role
 from tailorfed.network.coordinator.records.members import DEFAULT_HOURS
 from tailorfed.network.coordinator.records.teams import State
 from tailorfed.network.task import TeamRequest
@@ -16,8 +17,15 @@ class _Open(BaseModel):
     model_config = ConfigDict(extra="allow")  # what `team status --json` gains shows here at once
 
 
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
 class Refusal(BaseModel):
     detail: str = Field(description="The cause, and how to mend it")
+
+
+REFUSED: dict[int | str, dict[str, Any]] = {"4XX": {"model": Refusal, "description": "Refused, with the reason"}}
 
 
 class NewTeam(TeamRequest):
@@ -59,6 +67,9 @@ class MemberStatus(_Open):
     disagrees: list[str] = Field(description="The columns for which it was refused")
     val: dict[str, Any] = Field(description="Its latest validation score by method, unless the task hides it")
     test: dict[str, Any] = Field(description="At the end, by method: test, gain, interval and verdict")
+    chosen: str | None = Field(description="The method whose model it uses, if it tells")
+    collected: bool | None = Field(description="Whether it has its models. Null until the end, or if it did not train")
+    attempt: dict[str, Any] | None = Field(description="The `time` and any `refusal` of a join that did not happen")
 
 
 class TeamStatus(_Open):
@@ -86,9 +97,7 @@ class Started(BaseModel):
     notes: list[str] = Field(description="What the initiator should know about the members' data")
 
 
-class InvitationRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class InvitationRequest(_Strict):
     name: str
     hours: float = Field(DEFAULT_HOURS, description="Until it expires")
     role: Literal["member", "edge"] = "member"
@@ -110,3 +119,40 @@ class AuditEntry(BaseModel):
     action: str
     team: str | None
     detail: str
+    seal: str | None = Field(description="A hash of this entry and of all before it")
+
+
+class Token(BaseModel):
+    label: str
+    created: float
+    expires: float | None
+
+
+class AccountStatus(BaseModel):
+    name: str
+    role: Role
+    created: float
+    tokens: list[Token]
+
+
+class NewRole(_Strict):
+    role: Role
+
+
+class NewAccount(NewRole):
+    name: str
+
+
+class NewPassword(BaseModel):
+    name: str
+    password: str = Field(description="Given only here: the coordinator keeps just its hash")
+
+
+class PasswordChange(_Strict):
+    present: str
+    new: str
+
+
+class TokenRequest(_Strict):
+    label: str
+    days: float | None = None

@@ -116,7 +116,7 @@ def checked_scores(team: TrainingTeam, content: dict[str, Any] | None) -> str:
     if content is None:
         return json.dumps({"format": FORMAT, "scores": None})
     scores = parse_message(OpenScores, json.dumps(content))
-    if not scores.methods.keys() <= team.plans.keys():
+    if not scores.methods.keys() <= team.plans.keys() or scores.chosen not in (None, *scores.methods):
         raise ValueError("the scores name a method that the task does not have")
     return json.dumps({"format": FORMAT, "scores": scores.model_dump(mode="json")})
 

@@ -20,6 +20,7 @@ from tailorfed.network.coordinator.training.progress import FinalScores, Progres
 from tailorfed.network.coordinator.training.team import TrainingTeam
 from tailorfed.network.endings import outcome_of
 from tailorfed.network.protocol import Ending
+from tailorfed.network.wording import not_collected
 from tailorfed.privacy.row_scores import noisy_tallies
 from tailorfed.report.page import render_report
 from tailorfed.store.files import write_atomically, write_json
@@ -61,7 +62,7 @@ def write_report(
         team.metric,
         about,
         progress.notes,
-        team.warnings(),
+        [*team.warnings(), *_uncollected(team, stored)],
         split,
         noisy,
     )
@@ -77,10 +78,18 @@ def write_report(
         if scores[client.name]
     }
     groups = {label: method.groups.stored() for label, method in methods.items() if method.groups is not None}
-    publish(team, test=test, best_method=results.best_method, groups=groups)
+    chosen = {client.member_id: told.chosen for client in clients if (told := scores[client.name])}
+    publish(team, test=test, chosen=chosen, best_method=results.best_method, groups=groups)
     with team.home.transaction():
         for client in stored:
             team.home.execute("UPDATE scores SET is_news = 0 WHERE tenure = ?", clients[client].member_id)
+
+
+def _uncollected(team: TrainingTeam, stored: Mapping[int, str]) -> list[str]:
+    """Returns a warning that names the members who have not come for their models, if there are any."""
+    absent = [entry for client, entry in enumerate(team.progress.clients) if client not in stored]
+    names = [entry.name for entry in absent if team.registry.belongs(entry.member_id)]
+    return [not_collected(names)] if names else []
 
 
 def _rows_and_split(progress: Progress) -> tuple[tuple[int, int, int], SplitDescription]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import asdict, replace
 
@@ -75,6 +76,7 @@ class Founding:
             agreement = survey.agreement()
         else:
             agreement = self._agree(sums, members)
+        agreement = replace(agreement, warnings=(*_same_rows(members, sums.marks), *agreement.warnings))
         self._registry.check()
         if not self._registry.ready.keys() >= set(sums.member_ids):
             raise MemberLost
@@ -182,6 +184,20 @@ class Founding:
                 "without them, run `tailorfed team start` again."
             )
         return survey
+
+
+def _same_rows(members: list[Member], marks: dict[str, str]) -> list[str]:
+    """Returns a warning for each set of members that have joined with the same rows."""
+    names = defaultdict(list)
+    for member in members:
+        if member.member_id in marks:
+            names[marks[member.member_id]].append(member.name)
+    return [
+        f"{listed(same)} have joined with the same rows. Those count more than once, one's test rows may be another's "
+        "training rows, which flatters the gains, and a secure sum hides them less. Revoke all but one, and train anew."
+        for same in names.values()
+        if len(same) > 1
+    ]
 
 
 def _without_small_members(coarse: Survey) -> Agreement:

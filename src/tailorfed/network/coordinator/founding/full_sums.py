@@ -58,6 +58,7 @@ class FullSums:
         attempt = secrets.token_hex(4)
         self._ids = (f"{step}.{attempt}.{number}" for number in itertools.count())
         self._secrets: dict[int, bytes] = {}
+        self.marks: dict[str, str] = {}  # from `disagreements`, by member id: equal for members with the same rows
         self.member_ids = list(member_ids)
         answers = self._ask("keys", range(len(self.member_ids)), AnswerSpec(frozenset({0}), exactly(KEY_BYTES)), needed)
         keys = {self.member_ids[answer.client]: answer.exchange.pieces[0] for answer in answers if answer.exchange}
@@ -86,6 +87,7 @@ class FullSums:
         """Returns by member id the columns in which members find that their files differ from the team's."""
         spec = AnswerSpec(spare=MOST_COLUMNS_BYTES)
         answers = list(self._ask("check", self._public_keys, spec, lambda _: 0, question=outline))
+        self.marks = {self.member_ids[answer.client]: answer.mark for answer in answers if answer.mark}
         found = {self.member_ids[answer.client]: list(answer.disagrees) for answer in answers if answer.disagrees}
         if not found and len(answers) < len(self._public_keys):
             raise MemberLost

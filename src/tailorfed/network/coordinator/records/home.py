@@ -6,7 +6,6 @@ import json
 import os
 import sqlite3
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tailorfed.errors import InputError
+from tailorfed.network.coordinator.records import audit
 from tailorfed.network.credentials import Address
 from tailorfed.store.files import check_format, damaged
 
@@ -44,6 +44,23 @@ CREATE TABLE audit (
     id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, actor TEXT NOT NULL, action TEXT NOT NULL,
     team INTEGER REFERENCES teams, detail TEXT NOT NULL
 )
+"""
+
+
+_ACCOUNTS = """
+CREATE TABLE accounts (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE COLLATE NOCASE, role TEXT NOT NULL, password TEXT,
+    created REAL NOT NULL
+);
+CREATE TABLE tokens (
+    token TEXT PRIMARY KEY, account INTEGER NOT NULL REFERENCES accounts, label TEXT NOT NULL, created REAL NOT NULL,
+    expires REAL, UNIQUE (account, label)
+);
+DROP TABLE sessions;
+CREATE TABLE sessions (
+    token TEXT PRIMARY KEY, account INTEGER NOT NULL REFERENCES accounts, proof TEXT NOT NULL, expires REAL NOT NULL
+);
+INSERT INTO accounts (name, role, created) VALUES ('admin', 'admin', strftime('%s'))
 """
 
 
@@ -90,6 +107,15 @@ class Home:
                         self.execute(statement)
                     self.execute(f"PRAGMA user_version = {FORMAT}")
         check_format(self._format(), FORMAT, self.database)
+        if not self._has_accounts():
+            with self.transaction():
+                if not self._has_accounts():
+                    for statement in _ACCOUNTS.split(";"):
+                        self.execute(statement)
+                    audit.seal_unsealed_log(self)
+
+    def _has_accounts(self) -> bool:
+        return self.execute("SELECT 1 FROM sqlite_master WHERE name = 'accounts'").fetchone() is not None
 
     def _format(self) -> int:
         return int(self.execute("PRAGMA user_version").fetchone()[0])
@@ -138,14 +164,8 @@ class Home:
 
     def audit(self, actor: str, action: str, team: int | None = None, detail: str = "") -> None:
         """Adds an entry to the audit log."""
-        statement = "INSERT INTO audit (time, actor, action, team, detail) VALUES (?, ?, ?, ?, ?)"
-        self.execute(statement, time.time(), actor, action, team, detail[:1000])
+        audit.append(self, actor, action, team, detail)
 
     def audit_log(self, team: int | None = None, *, before: int | None = None, most: int = -1) -> list[dict[str, Any]]:
         """Returns the entries of one team or of all, newest first."""
-        statement = """
-            SELECT audit.id, time, actor, action, teams.name AS team, detail
-            FROM audit LEFT JOIN teams ON teams.id = team
-            WHERE (?1 IS NULL OR team = ?1) AND (?2 IS NULL OR audit.id < ?2) ORDER BY audit.id DESC LIMIT ?3
-        """
-        return [dict(row) for row in self.execute(statement, team, before, most)]
+        return audit.read(self, team, before, most, only_teams=False)

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.join_attempts import last_attempt
 from tailorfed.network.coordinator.records.member_facts import disagreement_of, introduction_of, read_fact
 from tailorfed.network.coordinator.records.members import Member, members_of
 from tailorfed.network.coordinator.records.teams import OVER, Team
@@ -25,6 +26,8 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
     is_at_work = team.state in ("running", "finishing")
     everyone = members_of(home, team.id)
     online_seconds = _ONLINE_SECONDS + (slower_heartbeat(len(everyone), team.task.patience) or 0)
+    query = "SELECT tenure, content IS NOT NULL FROM scores JOIN members USING (tenure) WHERE team = ?"
+    collected = {member_id: bool(has_answered) for member_id, has_answered in home.execute(query, team.id)}
 
     def described(member: Member) -> dict[str, Any]:
         joined = member.state == "joined"
@@ -43,6 +46,9 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
             "disagrees": disagreement_of(home, member),  # the columns for which it was refused
             "val": snapshot.get("val", {}).get(member.member_id, {}),  # its latest validation score, by method
             "test": snapshot.get("test", {}).get(member.member_id, {}),  # at the end: test, gain, interval and verdict
+            "chosen": snapshot.get("chosen", {}).get(member.member_id),  # the method that it uses, if it tells
+            "collected": collected.get(member.member_id),  # its models; None until the end, or if it has not trained
+            "attempt": last_attempt(home, member),
         }
 
     return {

@@ -6,13 +6,14 @@ import threading
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import FastAPI, Request
 from fastapi.responses import Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from tailorfed.network.coordinator.console import console_router, require_admin
+from tailorfed.network.coordinator.console import console_router
+from tailorfed.network.coordinator.records.accounts import account_with_password_file
+from tailorfed.network.coordinator.records.audit import check_log
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.server.member_routes import member_router
 from tailorfed.network.coordinator.server.monitoring import Counters
@@ -45,12 +46,6 @@ def make_app(home: Home, supervisor: Supervisor, anchor: str) -> FastAPI:
             raise unauthorized("This needs the token in the coordinator's file metrics-token.")
         return Response(generate_latest(counters.registry), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/openapi.json", dependencies=[Depends(require_admin(home))], include_in_schema=False)
-    def description() -> dict[str, Any]:
-        schemes = {"securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}}
-        described = app.openapi()
-        return described | {"components": described["components"] | schemes, "security": [{"bearer": []}]}
-
     return app
 
 
@@ -59,8 +54,7 @@ def serve(path: Path, listening: Listening, say: Callable[[str], None]) -> None:
     home = Home(path, create=True)
     with exclusive(home.path / ".lock", f"Another coordinator is serving {home.path}. Stop it, or use another home."):
         port = open_port(listening, home.tls)
-        for secret in (home.password, home.metrics_token):
-            secret_in(secret)
+        secret_in(home.metrics_token)
         home.record_address(port.address)
         home.audit("coordinator", "started", detail=port.address.url)
         logging.basicConfig(format="%(asctime)s %(message)s")
@@ -69,7 +63,13 @@ def serve(path: Path, listening: Listening, say: Callable[[str], None]) -> None:
         watcher = threading.Thread(target=supervisor.run, daemon=True)
         watcher.start()
         say(f"The coordinator and its console are at {port.address.url}")
-        say(f"The console's password is in {home.password}")
+        if first_admin := account_with_password_file(home):
+            say(f"The password of the account {first_admin.name} is in {home.password}")
+        checked = check_log(home)
+        if checked.fault:
+            say(f"The audit log has been tampered with. {checked.fault}")
+        else:
+            say(f"The audit log's seal is {checked.seal}")
         try:
             server.run([port.socket])
         finally:

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import nullcontext
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
@@ -10,6 +11,7 @@ from fastapi.responses import FileResponse, Response
 from tailorfed.errors import InputError
 from tailorfed.network.coordinator.records import joining
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
+from tailorfed.network.coordinator.records.join_attempts import note_attempt, note_unknown_invitation, noting_refusal
 from tailorfed.network.coordinator.records.member_facts import set_disagreement, set_introduction
 from tailorfed.network.coordinator.records.members import Member, dismiss, holder_of
 from tailorfed.network.coordinator.records.teams import OVER
@@ -89,21 +91,37 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
             )
         return current
 
+    def refused_invitation(request: Request, member: Member | None) -> HTTPException:
+        fault = joining.invitation_fault(member) or ""
+        if member is not None:
+            note_attempt(home, member, fault)
+        elif bearer(request) and request.client:
+            note_unknown_invitation(home, request.client.host)
+        return unauthorized(fault)
+
     @router.get("/invitation", summary="Read the task that an invitation is to")
     def read_offer(request: Request) -> Offer:
         member = holder_of(home, "invitation", bearer(request))
         if member is None or joining.invitation_fault(member):
-            raise unauthorized(joining.invitation_fault(member) or "")
-        return joining.offer(home, member)
+            raise refused_invitation(request, member)
+        with noting_refusal(home, member):
+            offer = joining.offer(home, member)
+        note_attempt(home, member)
+        return offer
 
     @router.post("/invitation", summary="Accept, and exchange the invitation for a credential")
     async def accept(request: Request) -> Welcome:
         member = holder_of(home, "invitation", bearer(request))
         if member is None or (member.expires and joining.invitation_fault(member)):  # a used one may be a retry
-            raise unauthorized(joining.invitation_fault(member) or "")
+            raise await run_in_threadpool(refused_invitation, request, member)
         allow_body(request, MOST_PROFILE_BYTES)
-        body = await request.body()
-        return await run_in_threadpool(lambda: joining.accept(home, member, _read(Acceptance, body)))
+        return await run_in_threadpool(admit, member, await request.body())
+
+    def admit(member: Member, body: bytes) -> Welcome:
+        acceptance = _read(Acceptance, body)
+        is_misfit = "disagrees" in (acceptance.profile or {})  # which has an entry of its own
+        with nullcontext() if is_misfit else noting_refusal(home, member):
+            return joining.accept(home, member, acceptance)
 
     @router.put("/profile", summary="Describe a file again, after mending it")
     async def profile(request: Request) -> Welcome:

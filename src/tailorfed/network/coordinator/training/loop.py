@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 
 from tailorfed.engine.engine import Engine
 from tailorfed.engine.selection import Validation
@@ -29,7 +30,29 @@ def train(team: TrainingTeam) -> bool:
         team.progress.stage = "train"
         team.commit()
     publish(team)
+    team.registry.meanwhile = _publisher(team)
+    try:
+        return _run(team, engine, transport)
+    finally:
+        team.registry.meanwhile = lambda: None
+
+
+def _publisher(team: TrainingTeam) -> Callable[[], None]:
+    """Returns a function that publishes new steps now and then, so that the last one shows if the next stalls."""
+    step = team.progress.step
     published = time.monotonic()
+
+    def publish_if_due() -> None:
+        nonlocal step, published
+        if step != team.progress.step and time.monotonic() - published >= _PUBLISH_SECONDS:
+            publish(team)
+            step = team.progress.step
+            published = time.monotonic()
+
+    return publish_if_due
+
+
+def _run(team: TrainingTeam, engine: Engine, transport: JobTransport | RoundTransport) -> bool:
     while not engine.is_finished:
         has_stored_replies = bool(team.task_queue.answered())
         team.registry.check()
@@ -46,9 +69,6 @@ def train(team: TrainingTeam) -> bool:
             _step(team, engine)
         if not engine.is_finished:
             _update_members(team, engine, transport)
-        if time.monotonic() - published >= _PUBLISH_SECONDS:
-            publish(team)
-            published = time.monotonic()
     return True
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.member_facts import disagreement_of, introduction_of
@@ -22,6 +23,7 @@ class MemberRegistry:
         joined: The members and edges that have joined, by member id.
         ready: By member id, the entry of each member that has introduced itself.
         has_news: Whether the database has changed since `update_clients` was last called.
+        meanwhile: Called at each `check`, and so also while a round waits for members.
     """
 
     def __init__(self, home: Home, team: Team, task_queue: TaskQueue, closing: threading.Event) -> None:
@@ -29,6 +31,7 @@ class MemberRegistry:
         self._task_queue = task_queue
         self._closing = closing
         self.stops_on_request = True
+        self.meanwhile: Callable[[], None] = lambda: None
         self._read(team.id)
 
     def _read(self, team: int) -> None:
@@ -52,6 +55,7 @@ class MemberRegistry:
             self._read(self.team.id)
         if self._closing.is_set() or (self.stops_on_request and self.team.state == "stopping"):
             raise Interrupted
+        self.meanwhile()
 
     def belongs(self, member_id: str) -> bool:
         return member_id in self.joined

@@ -155,12 +155,14 @@ def _facts(draft: Membership, setup: Setup, hiding: Hiding, is_noisy: bool) -> l
     }[profile.form]
     disagreeing = "Whether your data disagrees with the team's" + ("" if is_noisy else ", and in which columns")
     found.append(f"{form}; the target's name and type. {disagreeing}.")
+    if not is_noisy:
+        found.append("Whether another member has the very same rows as you.")
     if hiding.shares_row_counts:
         found.append(f"How many training rows you have{', with noise' if is_noisy else f' ({setup.site.sizes[0]:,})'}.")
     if not (is_noisy or setup.choices.keeps_scores):
         found.append(
             "At the end, for the team's report: each method's score on your test rows and your gain over training "
-            "alone, rounded. With --keep-scores these stay here."
+            "alone, rounded, and which method you use. With --keep-scores these stay here."
         )
     return found
 

@@ -57,6 +57,7 @@ class Outlet:
         self._schema = terms.schema
         self.hiding = Hiding.of(setup.task, setup.methods)
         self._has_few_people = val_people < setup.choices.min_cell
+        self._tells_choice = setup.task.format > 1 and setup.task.stream is None and not self._has_few_people
         rows = row_filter.rows(*setup.site.sizes)[0]
         self.protections = Protections(plans, self._name, rows, round, folder, say)
         self._sums = HiddenSums(self.hiding, setup.fewest_members, plans, self._name, rows, folder, say)
@@ -131,6 +132,8 @@ class Outlet:
     def final_scores(self, instruction: Instruction, repeat: Repeat, results: Results) -> Payload:
         """Answers the instruction `finish`. These are the only figures of a hidden team that the coordinator reads."""
         scores = open_scores(results, repeat, self._choices.min_cell) if self.tells_scores(repeat) else None
+        if scores and self._tells_choice:  # which follows from its validation rows
+            scores = scores.model_copy(update={"chosen": results.best_method})
         return _payload(Reply(instruction_id=instruction.id, scores=scores.model_dump(mode="json") if scores else None))
 
     def tells_scores(self, repeat: Repeat) -> bool:

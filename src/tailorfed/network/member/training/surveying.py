@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import hmac
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,8 @@ class SurveyAnswers:
                 instruction.question,
                 lambda columns: self._link.answer(instruction.id, _payload(instruction, disagrees=columns)),
             )
-            return self._link.answer_and_wait(instruction.id, _payload(instruction), self._incoming)
+            agrees = _payload(instruction, mark=self._mark(instruction.exchange))
+            return self._link.answer_and_wait(instruction.id, agrees, self._incoming)
         return self._link.answer_and_wait(instruction.id, self._answer(instruction), self._incoming)
 
     def check_late(self, outline: dict[str, Any] | None) -> None:
@@ -74,6 +76,17 @@ class SurveyAnswers:
             tell(self._filter.columns([difference.column for difference in found]))
             raise refusal(found)
         self._agreed = outline
+
+    def _mark(self, exchange: Exchange | None) -> str | None:
+        """Returns a hash of the rows. Without the members' secret it tells only whether another's are the same."""
+        may_tell = self._setup.task.format > 1 and not self._filter.is_on
+        if not (may_tell and self._masker and exchange and exchange.secret):
+            return None
+        try:
+            secret = self._masker[1].open_secret(exchange.pieces, exchange.secret)
+        except ValueError:  # the secret was dealt to its key from before a restart
+            return None
+        return hmac.new(secret, self._setup.site.rows_digest.encode(), "sha256").hexdigest()
 
     def _answer(self, instruction: Instruction) -> Payload:
         if instruction.kind == "keys":

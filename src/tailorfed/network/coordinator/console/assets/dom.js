@@ -65,10 +65,13 @@ export async function attempt(button, problem, action) {
   }
 }
 
+/** A listener that leaves out the second click of a double click, which would hit what the first has changed. */
+export const singleClick = (listener) => (event) => event.detail > 1 || listener(event);
+
 export function confirmed(question, consequence, verb) {
   const answers = [el("button", { value: "no", autofocus: true }, "Cancel"), el("button.danger", { value: "yes" }, verb)];
   const dialog = el("dialog", { "aria-label": question }, el("h2", question), el("p", consequence), el("div.actions", answers));
-  for (const button of answers) button.addEventListener("click", () => dialog.close(button.value));
+  for (const button of answers) button.addEventListener("click", singleClick(() => dialog.close(button.value)));
   document.querySelector("main").append(dialog);
   dialog.showModal();
   return new Promise((resolve) =>
@@ -81,6 +84,15 @@ export function confirmed(question, consequence, verb) {
 
 export const count = (number) => number.toLocaleString("en-US");
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const OVER = ["finished", "stopped", "failed"];
+export const ALONE = "local";
+const MOST_NAMED = 4;
+
+export function named(members) {
+  const names = members.slice(0, MOST_NAMED).map(({ name }) => name).join(", ");
+  return members.length > MOST_NAMED ? `${names} and ${count(members.length - MOST_NAMED)} more` : names;
+}
+
 export const badge = (state, words = state) => el(`span.state.is-${state}`, words);
 
 export function when(seconds, timeStyle = "short") {

@@ -1,7 +1,6 @@
-import { count, el, fill, offer, options } from "./dom.js";
+import { ALONE, count, el, fill, offer, options } from "./dom.js";
 import { pagedTable } from "./table.js";
 
-const ALONE = "local";
 const known = (value) => typeof value === "number";
 
 function formats({ percent, decimals }) {
@@ -14,14 +13,23 @@ function formats({ percent, decimals }) {
   return { score: write("negative", percent ? "%" : ""), gain: write("exceptZero", "") };
 }
 
-function onValidation({ id, name, val }, method, sign) {
-  const [alone, score] = [val[ALONE], val[method]];
-  return { id, name, alone, score, gain: known(alone) && known(score) ? sign * (score - alone) : null };
+/** Why a member's figures may not be what they seem. */
+function remarkOn({ state, joined, online, collected }, isTested) {
+  if (!joined) return state === "left" ? "has left" : "was revoked";
+  if (isTested) return collected === false && "has not collected its models";
+  return !online && "offline: its last score";
 }
 
-function onTest({ id, name, test }, method) {
+function onValidation(member, method, sign) {
+  const { id, name, val } = member;
+  const [alone, score] = [val[ALONE], val[method]];
+  return { id, name, remark: remarkOn(member, false), alone, score, gain: known(alone) && known(score) ? sign * (score - alone) : null };
+}
+
+function onTest(member, method) {
+  const { id, name, test, chosen } = member;
   const { test: score, gain, interval, verdict = "not_reported", chance_of_gain: chance } = test[method] ?? {};
-  return { id, name, alone: test[ALONE]?.test, score, gain, interval, verdict, chance };
+  return { id, name, remark: remarkOn(member, true), chosen, alone: test[ALONE]?.test, score, gain, interval, verdict, chance };
 }
 
 /** As in the report, it never promises certainty. */
@@ -60,7 +68,7 @@ export function gainsPart() {
     [team, units] = latest;
     const having = (scores) => team.members.filter((member) => Object.keys(member[scores]).length);
     const isTested = team.has_report;
-    const members = isTested ? team.members.filter((member) => (member.joined && !member.disagrees.length) || Object.keys(member.test).length) : having("val");
+    const members = isTested ? team.members.filter((member) => member.collected !== null) : having("val");
     const methods = Object.keys(team.task.methods).filter((name) => name !== ALONE && !(name in team.failed_methods));
     node.hidden = !units || !methods.length || (!members.length && team.state === "stopped");
     if (node.hidden) return;
@@ -74,7 +82,7 @@ export function gainsPart() {
     const rows = members.map((member) => (isTested ? onTest : onValidation)(member, method, units.sign));
     const verdict = (key) => key && el(`span.verdict.${key}`, units.verdicts[key]);
     const columns = [
-      { title: "Member", style: "name", cell: (row) => el("bdi", row.name) },
+      { title: "Member", style: "name", cell: (row) => [el("bdi", row.name), row.remark && el("small", row.remark)] },
       { title: "Alone", style: isTested && "roomy", cell: (row) => format.score(row.alone) },
       { title: method, style: isTested && "roomy", cell: (row) => format.score(row.score) },
       { title: "Gain", cell: (row) => format.gain(row.gain) },
@@ -82,13 +90,14 @@ export function gainsPart() {
       isTested && { title: "95% interval", style: "roomy", cell: (row) => row.interval?.map(format.gain).join(" to ") ?? "-" },
       isTested && { title: "Verdict", style: "words", cell: (row) => verdict(row.verdict) },
       isTested && { title: "Chance of gain", style: "roomy", cell: chanceOf },
+      rows.some((row) => row.chosen) && { title: "Uses", style: "prose", cell: (row) => (row.chosen === ALONE ? "training alone did best" : (row.chosen ?? "not told")) },
     ];
     table.show(columns.filter(Boolean), rows);
     const tallies = Object.entries(units.verdicts).map(([key, words]) => [key, words, rows.filter((row) => row.verdict === key).length]);
     fill(legend, tallies.map(([key, words, number]) => number > 0 && el(`li.verdict.${key}`, el("strong", count(number)), ` ${words}`)));
     const [rowsMeant, caveat] = isTested
-      ? ["test rows", "Where the line crosses zero, the difference is within the noise."]
-      : ["validation rows, in the latest round", "These figures are noisy: the verdict comes at the end, from test rows."];
+      ? ["test rows", `Where the line crosses zero, the difference is within the noise.${rows.some((row) => row.chosen) ? " Which model a member uses was chosen before, on its validation rows." : ""}`]
+      : ["validation rows, as last scored", "These figures are noisy: the verdict comes at the end, from test rows."];
     fill(intro, `A member's ${method} model against the one it trains alone, on its own `, el("strong", rowsMeant), `, in ${units.gain_unit}. Positive is better. ${caveat}`);
   }
 

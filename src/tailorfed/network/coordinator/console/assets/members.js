@@ -1,9 +1,9 @@
 import { call } from "./api.js";
-import { attempt, badge, confirmed, count, el, field, fill, input, offer, problemBox, when } from "./dom.js";
+import { OVER, attempt, badge, confirmed, count, el, field, fill, input, offer, problemBox, when } from "./dom.js";
+import { hasRole } from "./me.js";
 import { pagedTable } from "./table.js";
 
 const OPEN = ["waiting", "running", "paused"];
-const OVER = ["finished", "stopped", "failed"];
 const LIFETIMES = { 1: "1 hour", 24: "1 day", 72: "3 days", 168: "1 week", 720: "30 days" };
 const LOOPBACK = /^https:\/\/(127\.[\d.]+|localhost|\[::1\])(:\d+)?$/;
 const AS_EDGE = "edge";
@@ -11,7 +11,7 @@ const THROUGH = "through ";
 
 export function membersSection(path, refresh) {
   const [intro, cards, problem] = [el("p.intro"), el("div"), problemBox()];
-  const form = invitationForm(invite);
+  const form = invitationForm(invite, mayReplace);
   const table = pagedTable("Members", "a name or a status", (one) => `${one.name} ${presence(one)} ${one.awaited ? "awaited" : ""}`);
   const shown = new Map(); // by member: the invitations made on this page, which the coordinator cannot show again
   let team;
@@ -36,7 +36,8 @@ export function membersSection(path, refresh) {
 
   async function revoke(one, button) {
     const cutOff = one.role === "edge" ? "The members behind it lose their connection." : "What it has contributed stays in the models.";
-    const consequence = one.joined ? `Its credential stops working at once. ${cutOff}` : "Its invitation stops working at once.";
+    const models = one.collected === false ? " It has not collected its models. To let it, you would have to invite it again." : "";
+    const consequence = one.joined ? `Its credential stops working at once. ${cutOff}${models}` : "Its invitation stops working at once.";
     if (!(await confirmed(`Revoke ${one.name}?`, consequence, "Revoke"))) return;
     attempt(button, problem, async () => {
       await call("DELETE", `${path}/members/${one.id}`);
@@ -44,25 +45,35 @@ export function membersSection(path, refresh) {
     });
   }
 
-  async function inviteAgain({ name, role, edge, state }, button) {
+  /** Asks first, if an invitation for this name would end another or replace a member. */
+  async function mayReplace(name) {
+    const state = everyone().find((one) => one.name === name.trim())?.state;
     const consequence = {
       invited: "Its earlier invitation stops working at once.",
       joined: "Whoever uses the new invitation takes its place, and its present credential then stops working.",
     }[state];
-    if (consequence && !(await confirmed(`Invite ${name} again?`, consequence, "Make a new invitation"))) return;
-    attempt(button, problem, () => invite({ name, role, edge, hours: form.hours() }));
+    return !consequence || confirmed(`Invite ${name} again?`, consequence, "Make a new invitation");
+  }
+
+  async function inviteAgain({ name, role, edge }, button) {
+    if (await mayReplace(name)) attempt(button, problem, () => invite({ name, role, edge, hours: form.hours() }));
   }
 
   function actions(one) {
     // The cell outlives this row's data, so a click looks up how the member stands by then.
     const act = (words, action) =>
       el("button.link", { "aria-label": `${words} ${one.name}`, click: (event) => action(everyone().find(({ id }) => id === one.id), event.target) }, words);
-    return [OPEN.includes(team.state) && act("Invite again", inviteAgain), (one.joined || one.state === "invited") && act("Revoke", revoke)];
+    const mayReturn = OPEN.includes(team.state) || one.collected === false || (one.role === "edge" && one.seen);
+    return [mayReturn && act("Invite again", inviteAgain), (one.joined || one.state === "invited") && act("Revoke", revoke)];
   }
 
   function since(one) {
     if (one.disagrees.length) return `disagrees in ${one.disagrees.join(", ")}`;
-    if (one.invitation_expires) return [one.state === "expired" ? "expired " : "invitation expires ", when(one.invitation_expires)];
+    if (one.attempt?.refusal) return ["was refused ", when(one.attempt.time), `: ${one.attempt.refusal}`];
+    const expiry = one.invitation_expires && [one.state === "expired" ? "expired " : "invitation expires ", when(one.invitation_expires)];
+    if (one.attempt) return ["opened its invitation ", when(one.attempt.time), ", and has not joined with it", el("br"), expiry];
+    if (expiry) return expiry;
+    if (one.collected !== null && OVER.includes(team.state)) return one.collected ? "has its models" : "has not collected its models";
     return one.seen && presence(one) !== "online" && ["last seen ", when(one.seen)];
   }
 
@@ -93,13 +104,14 @@ export function membersSection(path, refresh) {
     for (const one of all) if (shown.get(one.id)?.expires !== one.invitation_expires || one.state === "expired") forget(one.id);
     form.show(team);
     const tellsRows = all.some((one) => one.n_train !== null);
-    table.show(columns.filter(({ title }) => tellsRows || title !== "Training rows"), all);
+    const isShown = { "Training rows": tellsRows, Actions: hasRole("organizer") };
+    table.show(columns.filter(({ title }) => isShown[title] ?? true), all);
   }
 
   return { node: el("section", el("h2", "Members"), intro, form.node, cards, problem, table.node), show };
 }
 
-function invitationForm(invite) {
+function invitationForm(invite, mayReplace) {
   const name = input({ required: true, maxlength: 120 });
   const hours = el("select", Object.entries(LIFETIMES).map(([value, words]) => el("option", { value, selected: value === "72" }, words)));
   const [way, submit, problem] = [el("select"), el("button", "Make an invitation"), problemBox()];
@@ -111,13 +123,14 @@ function invitationForm(invite) {
     attempt(submit, problem, async () => {
       const edge = way.value.startsWith(THROUGH) ? way.value.slice(THROUGH.length) : null;
       const asked = { name: name.value, hours: Number(hours.value), role: way.value === AS_EDGE ? "edge" : "member", edge };
+      if (!(await mayReplace(asked.name))) return;
       await invite(asked);
       if (name.value === asked.name) name.value = "";
     });
   });
 
   function show(team) {
-    node.hidden = !OPEN.includes(team.state);
+    node.hidden = !OPEN.includes(team.state) || !hasRole("organizer");
     submit.className = team.members.some((one) => one.joined) ? "" : "primary";
     offer(way, [
       el("option", { value: "" }, "a member"),

@@ -1,5 +1,6 @@
 import { call, watch } from "./api.js";
 import { attempt, el, field, fill, heading, input, options, problemBox } from "./dom.js";
+import { keepDraft } from "./draft.js";
 
 const MODELS = ["mlp", "linear", "mlp:400,100", "cnn", "3nn", "har-cnn"];
 const TITLES = {
@@ -47,8 +48,9 @@ function control({ choices, default: preset, type, example }) {
 }
 
 function methodChoice(method) {
-  const box = input({ type: "checkbox", checked: method.default, "aria-label": method.name });
+  const box = input({ type: "checkbox", name: `method.${method.name}`, checked: method.default, "aria-label": method.name });
   const controls = Object.entries(method.settings).map(([name, about]) => [name, control(about), about.help]);
+  for (const [name, made] of controls) made.name = `set.${method.name}.${name}`;
   const settings = el(
     "details",
     { hidden: !method.default },
@@ -74,6 +76,7 @@ function teamForm(choices) {
 
   /** A field whose value goes to `part` of the request, or to its top. */
   function option(part, name, about, made = control(about)) {
+    made.name = `${part ?? "team"}.${name}`;
     entries.push({ part, name, made, read: READERS[about.type] ?? String });
     return field(about.title ?? titled(name), made, about.help, name !== "name" && flag(name));
   }
@@ -91,6 +94,7 @@ function teamForm(choices) {
   }
 
   const methods = choices.methods.map(methodChoice);
+  const needsNoTarget = input({ type: "checkbox", name: "needs-no-target" });
   const problem = problemBox();
   const submit = el("button.primary", "Create the team");
   const form = el(
@@ -113,6 +117,7 @@ function teamForm(choices) {
         known("data", "group"),
         known("data", "time"),
       ),
+      el("label.tick", needsNoTarget, "Members bring arrays or folders of images, which need no target"),
       folded(
         "Data dictionary: types, units, ranges and categories",
         option(null, "dictionary", { help: "In TOML. Without one, the members agree on their columns" }, el("textarea", { rows: 8, spellcheck: "false" })),
@@ -149,8 +154,9 @@ function teamForm(choices) {
       folded("More about training: metric, step size, batches, seed", known("training", "metric"), known("training", "lr"), rest("training")),
       el("p.note", "For a model or method of your own, or public rows, use ", el("code", "tailorfed team create"), " on the coordinator."),
     ),
-    el("div.submit", problem, el("div.actions", submit, el("a.button", { href: "#/" }, "Cancel"))),
+    el("div.submit", problem, el("div.actions", submit, el("a.button", { href: "#/", click: () => forgetDraft() }, "Cancel"))),
   );
+  const forgetDraft = keepDraft(form, "new team");
 
   function request() {
     const chosen = methods.filter((method) => method.chosen());
@@ -160,6 +166,7 @@ function teamForm(choices) {
     for (const { part, name, made, read } of entries) {
       if (made.value.trim()) (part ? asked[part] : asked)[name] = read(made.value.trim());
     }
+    if (!asked.data.target && !needsNoTarget.checked) throw new Error("--target is empty. Say which column to predict, or tick that members bring arrays or images.");
     return asked;
   }
 
@@ -184,6 +191,7 @@ function teamForm(choices) {
       for (const { made } of entries) made.ariaInvalid = null;
       try {
         const team = await call("POST", "/v1/teams", request());
+        forgetDraft();
         fill(document.getElementById("connection"));
         location.hash = `#/teams/${team.id}`;
       } catch (error) {

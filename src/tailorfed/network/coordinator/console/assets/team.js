@@ -1,10 +1,10 @@
 import { call, watch } from "./api.js";
-import { attempt, badge, confirmed, count, counted, el, fill, heading, problemBox } from "./dom.js";
+import { ALONE, OVER, attempt, badge, confirmed, count, counted, el, fill, heading, named, problemBox, singleClick } from "./dom.js";
+import { hasRole } from "./me.js";
 import { membersSection } from "./members.js";
 import { trainingSection } from "./training.js";
 
-const MOST_NAMED = 4;
-const OVER = ["finished", "stopped", "failed"];
+const SETTLE_MS = 700; // for which a button that has changed its meaning takes no press
 
 export function teamPage(signal, id) {
   const path = `/v1/teams/${id}`;
@@ -12,7 +12,7 @@ export function teamPage(signal, id) {
   const [purpose, settings, notes] = [el("p.intro.purpose"), el("dl.settings"), el("ul.notes")];
   const refresh = watch(signal, 1500, () => call("GET", path), show);
   const [bar, members, training] = [controlBar(path, refresh), membersSection(path, refresh), trainingSection(id, refresh)];
-  const audit = el("p.note", el("a", { href: `#/audit/${id}` }, "This team's audit log"));
+  const audit = hasRole("organizer") && el("p.note", el("a", { href: `#/audit/${id}` }, "This team's audit log"));
   const task = el("section", el("h2", "Task"), purpose, settings, notes, audit);
   const protections = el("ul.notes.protections");
   const protection = el("section", el("h2", "Protections"), protections);
@@ -56,10 +56,14 @@ function stepsOf(team) {
 
 function alertsOf(team) {
   const item = (lead, text) => el("li", lead && el("strong", `${lead} `), text);
+  const lacking = OVER.includes(team.state) ? uncollected(team) : [];
+  const refused = Map.groupBy(team.members.filter((member) => member.disagrees.length), (member) => member.disagrees.join(", "));
+  const mistyped = team.state === "waiting" && !joinedOf(team).length ? " If the task is mistyped, correct it." : "";
   return [
+    lacking.length > 0 && item(`Not collected yet: ${named(lacking)}.`, "A member that was away at the end gets its models, and enters the report, when it runs its tailorfed join again. Keep the coordinator running for that."),
     team.error && item(OVER.includes(team.state) ? "" : team.state === "waiting" ? "The team could not start." : "Training is held up.", team.error),
     team.hold_up && item("", team.hold_up),
-    team.members.filter((member) => member.disagrees.length).map(({ name, disagrees }) => item(`${name} was refused.`, `Its data disagree with the team's in: ${disagrees.join(", ")}.`)),
+    [...refused].map(([columns, members]) => item(`${named(members)} ${members.length === 1 ? "was" : "were"} refused.`, `These columns are missing there, or disagree with the team's: ${columns}.${mistyped}`)),
     Object.entries(team.failed_methods).map(([name, error]) => item(`${name} failed.`, error)),
     team.warnings.map((warning) => item("Check this.", warning)),
   ];
@@ -82,10 +86,21 @@ function settingsOf(task) {
   ];
 }
 
-function named(members) {
-  const names = members.slice(0, MOST_NAMED).map(({ name }) => name).join(", ");
-  return members.length > MOST_NAMED ? `${names} and ${count(members.length - MOST_NAMED)} more` : names;
+/** Which models the members use. Each chooses on its own validation rows, so the team's best need not be its own. */
+function choices(team) {
+  const told = Map.groupBy(team.members.filter((member) => member.chosen), (member) => member.chosen);
+  const sentences = [...told]
+    .sort(([, some], [, others]) => others.length - some.length)
+    .map(([method, members]) => (method === ALONE ? `Training alone did best for ${named(members)}.` : `${named(members)} ${members.length === 1 ? "uses" : "use"} ${method}.`));
+  const silent = team.members.filter((member) => member.collected && !member.chosen);
+  if (silent.length) sentences.push(`The choice of ${named(silent)} is only in ${silent.length === 1 ? "its own report" : "their own reports"}.`);
+  if (!told.size && team.best_method === ALONE && team.members.some((member) => Object.keys(member.test).length)) {
+    sentences.unshift("Over the whole team, training alone did best.");
+  }
+  return sentences.join(" ");
 }
+
+const uncollected = (team) => team.members.filter((member) => member.joined && member.collected === false);
 
 /** What is happening, and what comes next. */
 function standing(team) {
@@ -94,7 +109,8 @@ function standing(team) {
   const missed = away.filter((member) => member.awaited);
   const held = missed.length ? `Waiting for ${named(missed)}, now offline.` : "";
   const round = `${count(team.round)}${team.rounds ? ` of ${count(team.rounds)}` : ""}`;
-  const best = team.best_method ? `The models to use are those of ${team.best_method}.` : "";
+  const lacking = uncollected(team).length;
+  const end = lacking ? `, but ${counted(lacking, "member")} ${lacking === 1 ? "has" : "have"} no models yet.` : ".";
   const late = `Training starts with them, and others can join later.${away.length ? ` Offline now: ${named(away)}.` : ""}`;
   return {
     waiting: joined.length
@@ -104,8 +120,8 @@ function standing(team) {
     paused: [`Paused at round ${round}.`, "No new round opens until you resume."],
     finishing: ["Members are scoring their models on test rows.", held],
     stopping: ["Stopping. Members are scoring their best models so far.", held],
-    finished: [`Finished after ${counted(team.round, "round")}.`, best],
-    stopped: team.round ? [`Stopped at round ${round}.`, best] : ["Stopped before any training.", "To train, create a new team."],
+    finished: [`Finished after ${counted(team.round, "round")}${end}`, choices(team)],
+    stopped: team.round ? [`Stopped at round ${round}${end}`, choices(team)] : ["Stopped before any training.", "To train, create a new team."],
     failed: ["Training failed.", "To try again, create a new team."],
   }[team.state];
 }
@@ -118,16 +134,19 @@ function controlBar(path, refresh) {
     attempt(button, problem, async () => {
       await call("POST", `${path}/${verb}`);
       await refresh();
+      await new Promise((resolve) => setTimeout(resolve, SETTLE_MS));
     });
 
   async function confirmStop() {
-    const outcome = team.state === "waiting" ? "Nothing will be trained." : "Members get the models of the best round so far.";
+    const away = joinedOf(team).filter((member) => !member.online);
+    const later = away.length ? ` Offline now: ${named(away)}. They get theirs only when they come back, and are missing from the team's scores.` : "";
+    const outcome = team.round ? `Members get the best models so far.${later}` : "Nothing has been trained, so there will be no models.";
     if (await confirmed(`Stop ${team.name}?`, `${outcome} A stopped team cannot go on.`, "Stop the team")) order(stop, "stop");
   }
 
   // One button, so that the keyboard's focus stays on it from start to pause to resume.
-  const go = el("button", { click: () => order(go, team.state === "running" ? "pause" : "start") });
-  const stop = el("button", { click: confirmStop }, "Stop");
+  const go = el("button", { click: singleClick(() => order(go, team.state === "running" ? "pause" : "start")) });
+  const stop = el("button", { click: singleClick(confirmStop) }, "Stop");
   const downloads = [
     el("a.button.primary", { href: `${path}/report.html`, download: true }, "Download the report"),
     el("a.button", { href: `${path}/results.json`, download: true }, "results.json"),
@@ -141,10 +160,10 @@ function controlBar(path, refresh) {
     if (problem.textContent === team.error) fill(problem); // the alerts have it
     const verb = { waiting: "Start training", running: "Pause", paused: "Resume" }[team.state];
     fill(go, verb);
-    go.hidden = !verb;
+    go.hidden = !verb || !hasRole("organizer");
     go.disabled = team.state === "waiting" && !joinedOf(team).length;
     go.className = team.state === "running" ? "" : "primary";
-    stop.hidden = !verb && team.state !== "finishing";
+    stop.hidden = (!verb && team.state !== "finishing") || !hasRole("organizer");
     for (const link of downloads) link.hidden = !team.has_report;
     meter.hidden = team.state === "waiting" || OVER.includes(team.state);
     Object.assign(meter, { max: team.rounds || 1, value: team.round });

@@ -1,5 +1,6 @@
 import { call, watch } from "./api.js";
 import { badge, count, el, heading, when } from "./dom.js";
+import { hasRole } from "./me.js";
 import { pagedTable } from "./table.js";
 
 const COLUMNS = [
@@ -30,5 +31,5 @@ export function teamsPage(signal) {
     none.hidden = teams.length > 0;
     table.show(COLUMNS, teams.reverse());
   });
-  return [el("div.title", heading("Teams"), el("a.button.primary", { href: "#/new" }, "Create a team")), none, table.node];
+  return [el("div.title", heading("Teams"), hasRole("organizer") && el("a.button.primary", { href: "#/new" }, "Create a team")), none, table.node];
 }

@@ -61,7 +61,7 @@ export function trainingSection(id, refresh) {
     map.hidden = !figures.map;
     if (figures.curves) {
       const { label, sign } = figures.units;
-      fill(curveIntro, `Each method's ${label} on all members' validation rows. ${sign > 0 ? "Higher" : "Lower"} is better. Members end with the models of the best round, not of the last.`);
+      fill(curveIntro, `Each method's ${label} on all members' validation rows. ${sign > 0 ? "Higher" : "Lower"} is better. ${figures.selection}`);
       await draw(curvePlot, figures.curves);
     }
     if (figures.map) {
