@@ -141,10 +141,10 @@ def test_a_members_folder_is_a_run_folder_whatever_its_name_and_however_it_saves
     with_new_rows = cli(*joined[name].arguments)
     refused(with_new_rows, "Nothing was trained", "of the earlier rows")
     assert with_new_rows.stdout == ""
-    assert json.loads((out / "member.json").read_text())["credential"] == ""
     refused(cli("resume", out), "team")
     refused(team("start", "<i>t</i>"), "finished")
-    refused(team("invite", "<i>t</i>", "late"), "nobody new")
+    late = cli("join", team("invite", "<i>t</i>", "late").stdout.strip(), odd, "--out", out.with_name("late"), "--yes")
+    refused(late, "is over", "once the next is defined")
 
 
 def test_a_file_or_a_folder_that_does_not_fit_is_refused_and_the_invitation_stays_good(

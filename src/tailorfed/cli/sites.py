@@ -78,20 +78,30 @@ def join(
             "members, and dp=3 the largest epsilon",
         ),
     ] = None,
+    stay: Annotated[
+        str | None,
+        typer.Option(
+            metavar="POLICY",
+            help="Keep running for later trainings. same accepts the same task on your latest rows, any accepts "
+            "whatever meets --require, and ask asks you",
+        ),
+    ] = None,
     model: LocalModel = None,
     method: CustomMethods = None,
     task: CustomTask = None,
     profile: Annotated[str | None, typer.Option(metavar="FILE", help="This device, to choose what it offloads")] = None,
     **options: Any,
 ) -> None:
-    """See a team's task, accept it, and train until it is done. Run it again to go on after a stop."""
+    """See a team's task, accept it, and train until it is done. Run it again after a stop, or for the next one."""
     from tailorfed.network.credentials import Invitation
     from tailorfed.network.member.demands import parse_demands
+    from tailorfed.network.member.policy import Consent, check_policy
 
     parsed = Invitation.parse(invitation)
     machine = given(options, RunOptions)
     demands = parse_demands(require or ())
     parse_settings(machine)
+    check_policy(stay)
 
     from tailorfed.network.member import joining
     from tailorfed.network.member.setup import Choices
@@ -100,10 +110,13 @@ def join(
     code |= {"keeps_scores": keep_scores, "min_cell": options["min_cell"] or FEWEST_PEOPLE}
     choices = Choices(data, given(options, DataOptions), profile=profile, allow_samples=allow_samples, **machine | code)
     with _going_on(1):
-        if not joining.join(parsed, choices, out, lambda: yes or _ask()):
+        consent = Consent(_ask, yes, stay)
+        if not joining.join(parsed, choices, out, consent, lambda folder: _show_results(folder, stay is not None)):
             say("Declined. Nothing about your data was sent, and the invitation is still good.")
             raise typer.Exit(1)
 
+
+def _show_results(folder: RunFolder, stays: bool) -> None:
     from rich.console import Console
 
     from tailorfed.evaluate.stream_results import StreamResults
@@ -111,13 +124,13 @@ def join(
     from tailorfed.report import stream_words
     from tailorfed.report.terminal import print_summary
 
-    results = load_results(RunFolder(out))
+    results = load_results(folder)
     if isinstance(results, StreamResults):
         print(stream_words.summary(results))
     else:
         print_summary(results, Console())
-    print(f"\nReport: {RunFolder(out).report}")
-    if results.best_method is None:
+    print(f"\nReport: {folder.report}", flush=True)
+    if results.best_method is None and not stays:
         raise typer.Exit(1)
 
 
@@ -133,7 +146,7 @@ def _ask() -> bool:
 def leave(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The member's --out, or an edge's --home")],
 ) -> None:
-    """Leave a team. The others go on, and this member gets no final model."""
+    """Leave a team. The others go on, and this member gets no further model."""
     from tailorfed.network import membership
 
     left = membership.leave(folder.expanduser(), say).offer

@@ -22,6 +22,7 @@ from tailorfed.experiment.streams.settings import StreamOptions
 if TYPE_CHECKING:
     from tailorfed.network.coordinator.records.home import Home
     from tailorfed.network.coordinator.records.teams import Team
+    from tailorfed.network.task import TeamRequest
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Create a team, invite members, and train.")
 Name = Annotated[str, typer.Argument(metavar="TEAM", help="The team's name")]
@@ -30,7 +31,19 @@ HomeFolder = Annotated[Path, typer.Option(metavar="HOME", envvar="TAILORFED_HOME
 Json = Annotated[bool, typer.Option("--json", help="For scripts")]
 # A simulation's settings.toml can be given as --config, and these are left out of it.
 _NOT_TRAINING = NOT_FOR_TEAMS | {"source", "out", "methods", "model", "client_model"}
-_OPTIONS = (
+About = Annotated[str | None, typer.Option(help="What the team is for; members read it before they accept")]
+Columns = Annotated[
+    list[str] | None, typer.Option(metavar="A,B", help="The columns to learn from; by default those that most have")
+]
+Dictionary = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The columns' types, units, ranges and categories, in TOML")
+]
+NoSecureSum = Annotated[bool, typer.Option("--no-secure-sum", help="Let the coordinator see each member's messages")]
+Model = Annotated[str | None, typer.Option(metavar="NAME", help="As for run; by default mlp")]
+Patience = Annotated[
+    float | None, typer.Option(help="Seconds of silence after which a round need not wait; by default 60")
+]
+TASK_OPTIONS = (
     {*DataOptions.model_fields, *RunOptions.model_fields, *StreamOptions.model_fields} - NOT_FOR_TEAMS - {"changes"}
 )
 
@@ -43,7 +56,7 @@ def actor() -> str:
         return "command line"
 
 
-def _open(home: Path, name: str) -> tuple[Home, Team]:
+def open_team(home: Path, name: str) -> tuple[Home, Team]:
     from tailorfed.network.coordinator.records.home import Home
     from tailorfed.network.coordinator.records.teams import team_named
 
@@ -51,31 +64,65 @@ def _open(home: Path, name: str) -> tuple[Home, Team]:
     return opened, team_named(opened, name)
 
 
+def open_ended_team(home: Path, name: str) -> tuple[Home, Team]:
+    """Opens a team for a command that may follow a training's end at once."""
+    from tailorfed.network.coordinator.admin.watching import once_ended
+
+    opened, team = open_team(home, name)
+    return opened, once_ended(opened, team)
+
+
 @app.command()
-@with_options(DataOptions, RunOptions, StreamOptions, only=_OPTIONS)
+@with_options(DataOptions, RunOptions, StreamOptions, only=TASK_OPTIONS)
 def create(
     name: Name,
     home: HomeFolder,
-    about: Annotated[str, typer.Option(help="What the team is for; members read it before they accept")] = "",
-    columns: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="The columns to learn from; by default those that most have")
-    ] = None,
-    dictionary: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The columns' types, units, ranges and categories, in TOML")
-    ] = None,
-    no_secure_sum: Annotated[
-        bool, typer.Option("--no-secure-sum", help="Let the coordinator see each member's messages")
-    ] = False,
+    about: About = None,
+    columns: Columns = None,
+    dictionary: Dictionary = None,
+    no_secure_sum: NoSecureSum = False,
     method: Methods = None,
     set: Set = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="As for run; by default mlp")] = None,
+    model: Model = None,
     client_model: ClientModel = None,
-    patience: Annotated[float, typer.Option(help="Seconds of silence after which a round need not wait")] = 60,
+    patience: Patience = None,
     stream: Annotated[bool, typer.Option("--stream", help="Members follow growing files, along --time")] = False,
     config: Config = None,
     **options: Any,
 ) -> None:
     """Define a task. Members train `local` beside its methods, to see whether joining paid."""
+    request, public = asked_for(
+        name, about, columns, dictionary, no_secure_sum, method, set, model, client_model, patience, stream, config,
+        options,
+    )  # fmt: skip
+
+    from tailorfed.network.coordinator.admin.new_team import create_team
+    from tailorfed.network.coordinator.records.home import Home
+
+    team = create_team(Home(home, create=True), request, actor(), custom_code=True, public=public)
+    say(f"Created {team.name}, to train {', '.join(team.task.methods)}. Invite members with `tailorfed team invite`.")
+    if team.task.hidden is None:
+        say("The coordinator will see each member's messages. Members read that before they accept.")
+    if team.task.data_options().target is None:
+        say("Without --target, members can bring arrays or images. For tables, add one with `tailorfed team correct`.")
+
+
+def asked_for(
+    name: str,
+    about: str | None,
+    columns: list[str] | None,
+    dictionary: Path | None,
+    no_secure_sum: bool,
+    method: list[str] | None,
+    set: list[str] | None,
+    model: str | None,
+    client_model: list[str] | None,
+    patience: float | None,
+    stream: bool,
+    config: Path | None,
+    options: dict[str, Any],
+) -> tuple[TeamRequest, Path | None]:
+    """Returns a request in which only the fields that were given are set, and the path of its public rows."""
     from tailorfed.network.task import TeamRequest
 
     values, data, changes = merge_with_config(config, set, options)
@@ -87,36 +134,27 @@ def create(
         values.pop("secure_sum", None)
     if not stream and (of_a_stream := list(given(options, StreamOptions))):
         raise InputError(f"{flag(of_a_stream[0])} is for a team that follows a stream. Add --stream, or leave it out.")
-    models = model or values.pop("model", "mlp")
-    if not isinstance(models, str):
+    models = model or values.pop("model", None)
+    if not isinstance(models, str | None):
         raise InputError("A team's members are not dealt models in turn. Give one, and others with --client-model.")
     named = pairs("--client-model", client_model, "zurich=mlp:32")
     public = values.pop("public", None)
-    request = TeamRequest(
-        name=name,
-        about=about,
-        columns=[part for text in columns or () for part in text.split(",") if part.strip()],
-        dictionary=_dictionary_in(dictionary or data.get("dictionary")),
-        data={key: value for key, value in data.items() if key not in NOT_FOR_TEAMS},
-        methods=_listed(method or values.pop("methods", [])),
-        set=changes,
-        model=models,
-        client_model=named or values.pop("client_model", {}),
-        training={key: value for key, value in values.items() if key not in _NOT_TRAINING},
-        patience=patience,
-        stream=given(options, StreamOptions) if stream else None,
-    )
-
-    from tailorfed.network.coordinator.admin.new_team import create_team
-    from tailorfed.network.coordinator.records.home import Home
-
-    rows = None if public is None else Path(public).expanduser()
-    team = create_team(Home(home, create=True), request, actor(), custom_code=True, public=rows)
-    say(f"Created {team.name}, to train {', '.join(team.task.methods)}. Invite members with `tailorfed team invite`.")
-    if team.task.hidden is None:
-        say("The coordinator will see each member's messages. Members read that before they accept.")
-    if team.task.data_options().target is None:
-        say("Without --target, members can bring arrays or images. For tables, create another team with one.")
+    fields = {
+        "name": name,
+        "about": about,
+        "columns": [part for text in columns or () for part in text.split(",") if part.strip()],
+        "dictionary": _dictionary_in(dictionary or data.get("dictionary")),
+        "data": {key: value for key, value in data.items() if key not in NOT_FOR_TEAMS},
+        "methods": _listed(method or values.pop("methods", [])),
+        "set": changes,
+        "model": models,
+        "client_model": named or values.pop("client_model", {}),
+        "training": {key: value for key, value in values.items() if key not in _NOT_TRAINING},
+        "patience": patience,
+        "stream": given(options, StreamOptions) if stream else None,
+    }
+    request = TeamRequest.model_validate({key: value for key, value in fields.items() if value not in (None, [])})
+    return request, None if public is None else Path(public).expanduser()
 
 
 def _dictionary_in(path: Path | str | None) -> dict[str, Any] | None:
@@ -144,7 +182,9 @@ def invite(
     from tailorfed.network.coordinator.records import members
 
     print(
-        members.invite(*_open(home, team), name, actor(), hours=hours, edge=edge, role="edge" if as_edge else "member")
+        members.invite(
+            *open_team(home, team), name, actor(), hours=hours, edge=edge, role="edge" if as_edge else "member"
+        )
     )
 
 
@@ -153,7 +193,7 @@ def revoke(team: Name, name: MemberName, home: HomeFolder) -> None:
     """End a member's invitation and its credential. The others go on."""
     from tailorfed.network.coordinator.records import members
 
-    opened, found = _open(home, team)
+    opened, found = open_team(home, team)
     members.dismiss(opened, members.member_named(opened, found, name), "revoked", actor())
     say(f"{name} is out of {found.name}.")
 
@@ -168,7 +208,7 @@ def start(
     from tailorfed.network.coordinator.records import teams
     from tailorfed.network.coordinator.records.status import team_status
 
-    opened, found = _open(home, team)
+    opened, found = open_team(home, team)
     if not (wait and found.state in teams.OVER):
         controls.start(opened, found, actor())
     try:
@@ -194,7 +234,7 @@ def pause(team: Name, home: HomeFolder) -> None:
     """Open no new round until `team start`."""
     from tailorfed.network.coordinator.admin import controls
 
-    controls.pause(*_open(home, team), actor())
+    controls.pause(*open_team(home, team), actor())
     say(f"{team} pauses once the open round has closed.")
 
 
@@ -205,7 +245,7 @@ def stop(team: Name, home: HomeFolder) -> None:
     from tailorfed.network.coordinator.records import teams
     from tailorfed.network.wording import describe_state
 
-    opened, found = _open(home, team)
+    opened, found = open_team(home, team)
     controls.stop(opened, found, actor())
     say(f"{describe_state(found.name, teams.team_by_id(opened, found.id).state)}.")
 

@@ -60,7 +60,7 @@ def resume(
     if "team" in stored and "stream" in stored:
         raise InputError(f"{place.path} is a team member's folder. Go on with the same `tailorfed join`.")
     if "team" in stored:
-        raise InputError(f"{place.path} holds a member's part of a team's training, which is over. Create a new team.")
+        raise InputError(f"{place.path} holds a member's part of a team's training, which is over. Ask for its next.")
     if "stream" in stored:
         from tailorfed.experiment.streams.streaming import resume_stream
 

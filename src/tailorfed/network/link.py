@@ -57,6 +57,10 @@ class RefusedError(ConnectionError):
         self.status = status
 
 
+class UnreachableError(ConnectionError):
+    """The server did not answer within the link's patience."""
+
+
 class CertificateError(ConnectionError):
     """The server's certificate failed verification. Asking again will not help."""
 
@@ -177,7 +181,7 @@ class Link:
                 raise
             except ConnectionError as error:
                 if self._patience is not None and time.monotonic() - started > self._patience:
-                    raise ConnectionError(f"{error} Is it running, and can this machine reach that address?") from None
+                    raise UnreachableError(f"{error} Is it running, and can this machine reach that address?") from None
                 if not has_warned and pause > 2 * _FIRST_PAUSE:
                     self._say(f"{error} Trying again.")
                     has_warned = True

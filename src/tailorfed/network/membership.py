@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address, Invitation, hashed, new_secret
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError, fetch_anchor
-from tailorfed.network.protocol import ROOT, Acceptance, Offer, Welcome, parse_message, spelled
+from tailorfed.network.protocol import ROOT, TASK_REPLACED, Acceptance, Offer, Renewal, Welcome, parse_message, spelled
 from tailorfed.network.rollback import forget_counted
 from tailorfed.network.work_folder import WorkFolder, forget_keys
 from tailorfed.store.files import damaged, read_json, sync_folder, write_atomically
@@ -39,11 +39,17 @@ class Membership(BaseModel):
     fingerprint: str | None = None  # of the member's rows
     offloads: list[str] = []  # what it agreed to send to its edge
     limits: dict[str, int] = {}  # on what it sends, as it last agreed to them
-    standing: Literal["active", "finished", "left"] = "active"
+    standing: Literal["active", "finished", "left"] = "active"  # in the training of its `offer`
+    training: int = 1  # that training's number in this folder, where none is used twice
 
     def save(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json(indent=1), private=True)
         sync_folder(path.parent)
+
+    def for_task(self, offer: Offer) -> Membership:
+        """Returns a draft for the team's new task, which is not accepted yet."""
+        kept = {name: getattr(self, name) for name in ("address", "anchor", "invitation", "member_id", "limits")}
+        return Membership(**kept, credential=new_secret(), offer=offer)
 
     def link(self, say: Say, patience: float | None = None) -> Link:
         return Link(self.address, self.anchor, self.credential, say, patience)
@@ -80,9 +86,11 @@ def consider(invitation: Invitation, stored: Membership | None, role: str, folde
                 raise InputError(
                     f"{folder} belongs to {stored.offer.name!r} of {stored.offer.team!r}. Choose another folder."
                 )
-            draft.offer = stored.offer.model_copy(update={"edge": offer.edge})
             draft.member_id = stored.member_id
-            draft.fingerprint = stored.fingerprint
+            if stored.offer.task_id == offer.task_id:
+                draft.offer = stored.offer.model_copy(update={"edge": offer.edge, "is_open": offer.is_open})
+                draft.fingerprint = stored.fingerprint
+                draft.training = stored.training
     if draft.offer.role != role:
         other = (
             "an edge. Use it with `tailorfed edge`" if role == "member" else "a member. Use it with `tailorfed join`"
@@ -91,11 +99,28 @@ def consider(invitation: Invitation, stored: Membership | None, role: str, folde
     return draft
 
 
+def renewed(stored: Membership, invitation: Invitation, say: Say, patience: float | None) -> Membership:
+    """Returns a draft if the team has a new task, and otherwise `stored`. Raises `ConnectionError` if it cannot ask.
+
+    It takes both the folder and the invitation to accept a new task, so a folder that was passed on cannot.
+    """
+    if stored.member_id is None:
+        return stored
+    with Link(stored.address, stored.anchor, invitation.secret, say, patience) as link:
+        offer = link.ask(Offer, "POST", "/task", Renewal(member_id=stored.member_id).model_dump_json())
+    return stored if offer.task_id == stored.offer.task_id else stored.for_task(offer)
+
+
 def accept(draft: Membership, invitation: Invitation, profile: dict[str, Any] | None, path: Path, say: Say) -> None:
     """Accepts the invitation. The credential is stored first, so that a crash does not waste the invitation."""
     before = read_membership(path)
     draft.save(path)
-    acceptance = Acceptance(credential_hash=hashed(draft.credential), member_id=draft.member_id, profile=profile)
+    acceptance = Acceptance(
+        credential_hash=hashed(draft.credential),
+        member_id=draft.member_id,
+        profile=profile,
+        task_id=draft.offer.task_id,
+    )
     with Link(draft.address, draft.anchor, invitation.secret, say) as link:
         try:
             welcome = link.ask(Welcome, "POST", "/invitation", acceptance.model_dump_json())
@@ -104,6 +129,8 @@ def accept(draft: Membership, invitation: Invitation, profile: dict[str, Any] | 
                 before.save(path)
             else:
                 path.unlink()
+            if error.status == TASK_REPLACED:
+                raise
             raise InputError(str(error)) from None
     if welcome.member_id != draft.member_id:
         forget_counted(WorkFolder(path.parent).path)
@@ -130,7 +157,7 @@ def leave(folder: Path, say: Say) -> Membership:
     """Takes the member or edge in this folder out of its team, and deletes its credential and keys."""
     path = folder / EDGE_FILE if (folder / EDGE_FILE).exists() else RunFolder(folder).membership
     membership = read_membership(path)
-    if membership is None or membership.standing != "active":
+    if membership is None or not membership.credential:
         raise InputError(f"{path.parent} is not the folder of a member or edge that is still in a team.")
     with membership.link(say, FIRST_CONTACT_SECONDS) as link:
         try:

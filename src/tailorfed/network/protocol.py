@@ -20,6 +20,7 @@ MOST_PROFILE_BYTES = 64 * 2**20
 MOST_COLUMNS_BYTES = 2**20  # of the names of the columns that disagree
 PAYLOAD_TYPE = "application/vnd.safetensors"
 INSTRUCTION_ID_PATTERN = r"^[0-9a-f][0-9a-f.]{0,63}$"  # the id becomes part of a file's name
+TASK_REPLACED = 410  # the status with which a member is refused until it accepts the team's new task
 FEWEST_MEMBERS = 2  # in a secure sum, unless the task or a member asks for more
 SMALL_BYTES = 2**18  # a payload up to this size is kept in memory, and a larger one goes through a file
 
@@ -36,6 +37,7 @@ FINAL_SCORES = "final scores"  # the name of that vector in its sum
 Received: TypeAlias = bytes | Path
 InstructionId = Annotated[str, Field(pattern=INSTRUCTION_ID_PATTERN)]
 Hex = Annotated[str, Field(pattern=r"^[0-9a-f]{16,64}$")]
+TaskId = Annotated[str, Field(pattern=r"^[0-9a-f]{0,32}$")]  # empty for a team's first task
 PublicKeys = Annotated[str, Field(pattern=r"^[0-9a-f]{128}$")]  # a member's two, for one secure sum
 Columns = Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=10**5)]
 Reason = Annotated[str, Field(max_length=1000)]
@@ -119,7 +121,17 @@ class Offer(Message):
     edge: str | None
     task: dict[str, Any]
     outline: dict[str, Any] | None  # the columns of those who have joined
-    agreed_schema: dict[str, Any] | None  # once training has begun
+    agreed_schema: dict[str, Any] | None  # once training has begun, or if it starts warm
+    training: Annotated[int, Field(ge=1, le=10**6)] = 1
+    task_id: TaskId = ""
+    is_open: bool = True  # whether a member can still take part in this training
+    took_part: bool = False  # in an earlier training, under this name
+
+
+class Renewal(Message):
+    """Asks for the team's latest task. The member's id and its used invitation together say who is asking."""
+
+    member_id: Hex
 
 
 class Acceptance(Message):
@@ -128,6 +140,7 @@ class Acceptance(Message):
     credential_hash: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # the member makes the credential itself
     member_id: Hex | None = None  # of a member that was invited again and still has its folder
     profile: dict[str, Any] | None = None  # an edge has none
+    task_id: TaskId = ""  # of the offer that is accepted
 
 
 class EdgeAddress(Message):
@@ -277,6 +290,7 @@ class Instruction(Message):
     is_coarse: bool = False  # whether the answer must be safe to read by itself
     gains: dict[str, list[float]] = {}  # at the `finish`: the team's, by method
     is_counted: bool = False  # whether this member's scores are among those
+    was_stopped: bool = False  # whether the initiator ended training before its last round
 
 
 class Reply(Message):

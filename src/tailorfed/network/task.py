@@ -41,6 +41,7 @@ class TeamTask(BaseModel):
     stream: dict[str, Any] | None = None  # its settings, if members follow growing files
     patience: Annotated[float, Field(ge=1, le=10**7)] = DEFAULT_PATIENCE  # seconds of silence until a member is away
     hidden: SumRules | None = None  # of the secure sums; None where members tell the coordinator everything
+    warm_from: int | None = None  # the team's earlier training whose models it starts from
 
     @property
     def heartbeat(self) -> float:

@@ -15,6 +15,7 @@ class WorkFolder:
         path: The folder of all work.
         states: A file for each instruction, with the states, the reply and the traffic so far. See `WorkStore`.
         protection: Keys, the secrets of secure sums, and the ledgers of a privacy budget.
+        told: The figures that it has told under row-level privacy, with their charges.
         incoming: Large messages while they are being received.
     """
 
@@ -22,6 +23,7 @@ class WorkFolder:
         self.path = run_folder / "work"
         self.states = self.path / "states"
         self.protection = self.path / "protection"
+        self.told = self.protection / "told"
         self.incoming = self.path / "incoming"
 
     @property

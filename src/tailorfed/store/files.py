@@ -55,11 +55,14 @@ def sync_folder(path: Path) -> None:
 
 
 @contextmanager
-def exclusive(path: Path, refusal: str) -> Iterator[None]:
-    """Holds a lock, or raises `refusal` as an `InputError`. The system drops the lock however the process ends."""
+def exclusive(path: Path, refusal: str, patience: float = 0) -> Iterator[None]:
+    """Holds a lock, or after `patience` seconds raises `refusal` as an `InputError`.
+
+    The system drops the lock however the process ends.
+    """
     from filelock import FileLock, Timeout
 
-    lock = FileLock(path, timeout=0)
+    lock = FileLock(path, timeout=patience)
     try:
         lock.acquire()
     except Timeout:

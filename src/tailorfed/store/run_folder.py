@@ -13,6 +13,7 @@ from typing import Any
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.store.extension import complete_extension
 from tailorfed.store.files import exclusive, read_json, write_atomically, write_json
+from tailorfed.store.trainings import complete_switch
 
 FORMAT = 1
 
@@ -70,6 +71,7 @@ class RunFolder:
                 shutil.rmtree(staged.path, ignore_errors=True)
 
     def read_manifest(self) -> dict[str, Any]:
+        complete_switch(self.path)
         if not self.manifest.exists():
             if self.membership.exists():
                 raise InputError(f"The team of {self.path} has not finished. Go on with the same `tailorfed join`.")

@@ -21,6 +21,7 @@ from tailorfed.core.steps.batch import Examples
 from tailorfed.core.steps.phase import Phase
 from tailorfed.core.tensors.growth import grown
 from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.tasks import EVERY_TASK
 
 Capability = TypeVar("Capability")
@@ -201,6 +202,25 @@ class AdaptsNewClients:
     def hear_newcomer(self: _Rounds, server: Record, replies: Record, s: ServerContext) -> Record:
         """Returns the server's state after the new client's reply. Only that client's rows of it are kept."""
         return self.update(server, replies, s)
+
+
+class StartsWarm:
+    """How a team's later training goes on from what an earlier one has learned."""
+
+    def warm_server(self: _Rounds, earlier: Record, s: ServerContext) -> Record | None:
+        """Returns the server's first state, or None if it can use nothing of the `earlier` state of some method.
+
+        By default it takes over the shared weights. The clients may be others than before.
+        """
+        first = self.init_server(s)
+        shared = vars(first).get("shared")
+        learned = vars(earlier).get("shared")
+        if not isinstance(shared, Weights) or not isinstance(learned, Weights) or not shared:
+            return None
+        fitting = learned.only(
+            [name for name in shared if name in learned and learned[name].shape == shared[name].shape]
+        )
+        return first.but(shared=shared | fitting) if fitting else None
 
 
 class Consent:

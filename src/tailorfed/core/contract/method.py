@@ -27,6 +27,7 @@ class Method(
     capabilities.Reports,
     capabilities.ReportsClients,
     capabilities.AdaptsNewClients,
+    capabilities.StartsWarm,
     capabilities.Consent,
 ):
     """A federated algorithm: settings, and pure functions written for one client.

@@ -26,6 +26,7 @@ from tailorfed.data.read.tables.clients import member_rows
 from tailorfed.data.schema import ImageInputs, LabelType, Schema
 from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.split.choice import DrawnSplit, some_arrays, split_member
+from tailorfed.data.split.earlier.row_keys import RowIdentity, content_cells
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.questions import Kind
@@ -64,6 +65,13 @@ class _MemberExamples:
             raise InputError("The coordinator asks about a column, and this data has none. Nothing was sent.")
 
         return refuse
+
+    def identity(self) -> RowIdentity:
+        people = self._examples.person_keys if self._examples.group_column else None
+        return RowIdentity({"content": content_cells(self._row_contents())}, people)
+
+    def _row_contents(self) -> Iterator[bytes]:
+        return (np.asarray(row, np.float32).tobytes() for row in self._features.x)
 
     def suspicions(self, train_rows: np.ndarray) -> tuple[str, ...]:
         return ()
@@ -115,6 +123,9 @@ class MemberImages(_MemberExamples):
 
     def profile_parts(self) -> dict[str, Any]:
         return {"form": "images", "shape": (self._channels,), "pages": self._inputs.pages}
+
+    def _row_contents(self) -> Iterator[bytes]:
+        return (path.read_bytes() for path in self._paths)  # their pixels depend on the size of the others
 
     def image_counts(self, step: int) -> np.ndarray:
         """Answers `ImageCounts`, rounded down to multiples of `step`."""

@@ -14,6 +14,7 @@ from tailorfed.data.read.table import ColumnKind
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.split.choice import DrawnSplit
+from tailorfed.data.split.earlier.row_keys import RowIdentity
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.questions import Kind
@@ -35,6 +36,9 @@ class MemberData(Protocol):
 
     def draw_split(self, name: str, options: DataOptions, seed: int) -> DrawnSplit:
         """Returns the split that a simulation draws for this client."""
+
+    def identity(self) -> RowIdentity | None:
+        """Returns what tells the rows apart in a later training's file, or None if they are split afresh."""
 
     def profile_parts(self) -> dict[str, Any]:
         """Returns the fields of the profile that describe the features."""

@@ -91,6 +91,9 @@ class MemberSignals:
     def draw_split(self, name: str, options: DataOptions, seed: int) -> DrawnSplit:
         return self._drawn
 
+    def identity(self) -> None:
+        """Windows overlap, so they cannot change sides one by one."""
+
     def profile_parts(self) -> dict[str, Any]:
         format = self._features.format
         units = format.reading.units

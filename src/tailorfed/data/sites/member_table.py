@@ -34,6 +34,7 @@ from tailorfed.data.site_checks.outline import Outline
 from tailorfed.data.site_checks.profile import column_profile
 from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.split.choice import DrawnSplit, split_member
+from tailorfed.data.split.earlier.row_keys import RowIdentity, table_cells
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.fit_encoder import check_encoded_size, fit_encoder
@@ -50,6 +51,7 @@ class MemberTable:
         reader = TableReader(path, options, remarks, member=name, agreed=agreed_columns(outline))
         self._use(reader, reader.table_to_split(self._read_target))
         reader.refuse_suspects(self._table)
+        self._written = table_cells({name: cells.to_pandas() for name, cells in reader.sample.raw.columns.items()})
 
     def _read_target(
         self, columns: ColumnReader, target_spec: TargetSpec, task: Task | None, numbers: np.ndarray | None, _: Remarks
@@ -78,6 +80,13 @@ class MemberTable:
 
     def draw_split(self, name: str, options: DataOptions, seed: int) -> DrawnSplit:
         return split_member(as_examples("", self._table), name, options, seed)
+
+    def identity(self) -> RowIdentity:
+        table = self._table
+        target = self.target.numbers if self.target.codes is None else self.target.labels
+        parsed = {str(name): column for name, column in table.features.items()} | {"": pd.Series(target)}
+        views = {"written": self._written, "parsed": table_cells(parsed)}
+        return RowIdentity(views, table.person_keys if table.group_column else None)
 
     def profile_parts(self) -> dict[str, Any]:
         columns = tuple(column_profile(self._table, str(name)) for name in self.features)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -36,6 +38,8 @@ from tailorfed.data.sites.member_table import MemberTable
 from tailorfed.data.sites.preview import ColumnPreview, preview_of
 from tailorfed.data.sources import existing_path, identify
 from tailorfed.data.split.choice import DrawnSplit
+from tailorfed.data.split.earlier.keeping import keep_split
+from tailorfed.data.split.earlier.record import EarlierSplits, SplitRecord
 from tailorfed.data.split.shares import TEST, TRAIN, grouped_rows
 from tailorfed.data.streams.feed import Feed
 from tailorfed.data.streams.timeline import Timeline
@@ -55,6 +59,7 @@ class SiteData:
     Attributes:
         profile: All that leaves the member openly before training. The rest is in its answers to the survey.
         sizes: Its training, validation and test rows. `people` counts the people among them.
+        split_record: What a later training needs to keep this split, if it was read with `earlier`.
         min_cell: The fewest people that anything it tells may describe.
         fingerprint: SHA-256 of the rows as read. It stays with the member, as do `notes` and `warnings`.
     """
@@ -68,6 +73,7 @@ class SiteData:
         remarks: Remarks,
         warm_up: int | None,
         team_min_cell: int,
+        earlier: EarlierSplits | None = None,
     ) -> None:
         self._data = data
         self._name = name
@@ -75,10 +81,27 @@ class SiteData:
         target = data.target
         values = target.numbers if target.codes is None else target.codes
         assert values is not None
+        self.split_record: SplitRecord | None = None
+        self._is_new: np.ndarray | None = None
         if warm_up:
             self._drawn = _warm_up_first(data, name, options, warm_up)
         else:
             self._drawn = data.draw_split(name, options, seed)
+            if earlier is not None and (identity := data.identity()) is not None:
+                is_marked = data.split is not None
+                kept = keep_split(
+                    self._drawn,
+                    identity,
+                    earlier,
+                    name=name,
+                    options=options,
+                    seed=seed,
+                    time=data.time,
+                    is_marked=is_marked,
+                )
+                self._drawn = kept.drawn
+                self.split_record = kept.record
+                self._is_new = kept.is_new
         train, val, test = (rows for rows, _ in self._drawn.parts)
         size = int(data.timeline.sizes[0]) if isinstance(data, MemberStream) else len(values)
 
@@ -121,11 +144,12 @@ class SiteData:
         outline: Outline | None = None,
         warm_up: int | None = None,
         team_min_cell: int | None = None,
+        earlier: EarlierSplits | None = None,
     ) -> SiteData:
         """Reads a table, signals, an .npz or a folder `class/image` as the client `name`.
 
         With an `outline`, only its columns are read. With `warm_up` it is a stream, of which only so many rows are
-        training rows.
+        training rows. With `earlier`, people keep the side that they had in the team's earlier trainings.
         """
         path = existing_path(source)
         remarks = Remarks()
@@ -141,7 +165,7 @@ class SiteData:
         else:
             data = (MemberArrays if form == "arrays" else MemberImages)(path, name, options, remarks)
         try:
-            return cls(data, name, options, seed, remarks, warm_up, team_min_cell or options.min_cell)
+            return cls(data, name, options, seed, remarks, warm_up, team_min_cell or options.min_cell, earlier)
         except ValidationError as error:
             problem = error.errors()[0]
             raise InputError(
@@ -245,6 +269,15 @@ class SiteData:
         return Federation(
             (self._name,), train, val, test, member_schema, self.notes, warnings, split=self._drawn.description
         )
+
+    def with_new_test_rows(self) -> SiteData:
+        """Returns the same data with only those test rows that no earlier training's file had."""
+        train, val, (test, _) = self._drawn.parts
+        new = test if self._is_new is None else test[self._is_new[test]]
+        site = copy.copy(self)
+        site._drawn = replace(self._drawn, parts=[train, val, (new, np.array([0, len(new)]))])
+        site.sizes = (*self.sizes[:2], len(new))
+        return site
 
     def _in_terms_of(self, schema: Schema) -> tuple[Schema, Encoding, np.ndarray, np.ndarray]:
         """Returns the schema with this member's way of reading, its inputs, `y`, and the rows of unknown classes."""

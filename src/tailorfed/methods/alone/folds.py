@@ -18,10 +18,10 @@ class Folds:
 
     A client's rows lie part after part, and then the first parts again, so every fit's rows are one stretch. The first
     part begins with the validation rows, which therefore get predictions from models that never saw them. A person's
-    rows, and a row's copies, lie in one part.
+    rows, and a row's copies, lie in one part. With `only_val`, the first part has no other rows.
     """
 
-    def __init__(self, client_data: ClientData, folds: int, seed: int, in_order: bool) -> None:
+    def __init__(self, client_data: ClientData, folds: int, seed: int, in_order: bool, only_val: bool = False) -> None:
         self.fits = folds + 1
         train = client_data.train
         val = client_data.val
@@ -34,6 +34,8 @@ class Folds:
             marked = len(train.examples.y) + val.starts[client] + np.arange(val.sizes[client])
             others = train.starts[client] + np.arange(train.sizes[client])
             order, part_starts = _parts(marked, others, people, keys.generator(seed, "parts", name), in_order)
+            if only_val:
+                part_starts[1] = len(marked)
             bounds[client] = part_starts[: self.fits]
             orders.append(np.concatenate([order, order[: bounds[client, -2]]]))
         chosen = np.concatenate(orders)

@@ -108,7 +108,26 @@ class Auto(Method):
             for number, candidate in enumerate(candidate_set.candidates)
             if standing.fate[number] == Fate.TRAINING and not candidate.is_alone
         }
-        return Record(standing=standing, training=Record(**training), kept=Record())
+        return Record(standing=standing, training=Record(**training), kept=Record(), kept_fold=Record())
+
+    def warm_server(self, earlier: Record, s: ServerContext) -> Record | None:
+        """Each candidate goes on from its kept round. It has one fold, which is only the validation rows.
+
+        Those are the only rows that an earlier fit is sure to have lacked.
+        """
+        if "kept_fold" not in vars(earlier):
+            return None
+        first = self.init_server(s)
+        training = {}
+        for key, optimizer in vars(first.training).items():
+            training[key] = server_steps.fresh(optimizer.shared[0], 2)
+            if key in vars(earlier.kept_fold):
+                fits = torch.stack([getattr(earlier.kept, key), getattr(earlier.kept_fold, key)])
+                if fits.shape != training[key].shared.shape:
+                    return None
+                training[key] = training[key].but(shared=fits, average=fits)
+        standing = first.standing.but(folds=torch.tensor(1), is_warm=torch.tensor(True))
+        return first.but(standing=standing, training=Record(**training))
 
     def send(self, server: Record, s: ServerContext) -> Record:
         training = vars(server.training)
@@ -121,16 +140,20 @@ class Auto(Method):
         standing = advanced(server.standing, replies.sums, s.round, budget.costs(candidate_set, s))
         training = {}
         kept = dict(vars(server.kept))
+        kept_fold = dict(vars(vars(server).get("kept_fold", Record())))  # the fit without the validation rows
         for number, candidate in enumerate(candidate_set.candidates):
             if (optimizer := vars(server.training).get(key := key_of(number))) is None:
                 continue
             if standing.kept_round[number] == s.round:
                 kept[key] = optimizer.average[0]
+                kept_fold[key] = optimizer.average[1]
             if standing.fate[number] == Fate.TRAINING:
                 mean = getattr(replies.shared, key)
                 is_trained = candidate_set.is_trained(candidate.family)
                 training[key] = server_steps.stepped(optimizer, mean, candidate, is_trained, s.round)
-        return Record(standing=standing, training=Record(**training), kept=Record(**kept))
+        return Record(
+            standing=standing, training=Record(**training), kept=Record(**kept), kept_fold=Record(**kept_fold)
+        )
 
     def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
         """Returns the search's progress. It reads only the standing, so a member's message serves as `server` too."""
@@ -185,6 +208,9 @@ class OneSharedAuto(Auto):
 
     def init_server(self, s: ServerContext) -> Record:
         return Record(shared=candidate_set_of(s.model).given.initial)
+
+    def warm_server(self, earlier: Record, s: ServerContext) -> Record | None:
+        return Method.warm_server(self, earlier, s)
 
     def send(self, server: Record, s: ServerContext) -> Record:
         return server

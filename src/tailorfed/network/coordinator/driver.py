@@ -8,9 +8,11 @@ from contextlib import suppress
 from tailorfed.network.coordinator.ending.closing import Closing
 from tailorfed.network.coordinator.founding.agreeing import Founding
 from tailorfed.network.coordinator.founding.defaults import settle_defaults
+from tailorfed.network.coordinator.founding.warm_start import start_warm
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.joining import agreed_settings_of
 from tailorfed.network.coordinator.records.teams import Team, move
+from tailorfed.network.coordinator.records.trainings import clear_files
 from tailorfed.network.coordinator.training.dashboard import publish
 from tailorfed.network.coordinator.training.loop import train
 from tailorfed.network.coordinator.training.registry import MemberRegistry
@@ -24,13 +26,16 @@ def drive(home: Home, record: Team, task_queue: TaskQueue, shutdown: threading.E
     """Runs a team until it is over or paused, or until the coordinator sets `shutdown`."""
     registry = MemberRegistry(home, record, task_queue, shutdown)
     try:
-        if agreed_settings_of(home, record.id) is None and not Founding(home, registry, task_queue).run():
-            return
+        if agreed_settings_of(home, record.id) is None:
+            clear_files(home, record.id)  # of the last training, if a crash came after this one was defined
+            if not Founding(home, registry, task_queue).run():
+                return
         team = TrainingTeam(home, registry, task_queue)
         go_on_after_restore(team)
         if team.progress.stage == "prepare":
             publish(team)
             settle_defaults(team)
+            start_warm(team)
         if team.progress.stage != "finish":
             if not train(team):
                 return

@@ -35,6 +35,7 @@ from tailorfed.network.transport.transfers import (
 _PASSED_UP = (
     ("GET", "/invitation"),
     ("POST", "/invitation"),
+    ("POST", "/task"),
     ("POST", "/heartbeat"),
     ("GET", "/charter"),
     ("GET", "/public"),

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shutil
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from tailorfed.network.edge.routes import edge_app
 from tailorfed.network.edge.server import EdgeServer
 from tailorfed.network.link import open_client
 from tailorfed.network.listening import Listening, make_server, open_port
-from tailorfed.network.membership import EDGE_FILE, Say, accept, consider, read_membership, while_it_belongs
+from tailorfed.network.membership import EDGE_FILE, Say, accept, consider, read_membership, renewed, while_it_belongs
 from tailorfed.network.protocol import HEARTBEAT_SECONDS, ROOT, EdgeAddress
 from tailorfed.network.task import parse_task
 from tailorfed.network.task_code import checked_model, custom_code, task_methods, task_model
@@ -42,7 +44,14 @@ def run_edge(
     if any((home / name).exists() for name in ("coordinator.sqlite", "member.json", "run.json")):
         raise InputError(f"{home} is in use for something else. Give the edge a folder of its own.")
     with exclusive(home / ".lock", f"Another edge is running in {home}. Stop it, or use another --home."):
-        membership = consider(invitation, read_membership(home / EDGE_FILE), "edge", home, say)
+        stored = read_membership(home / EDGE_FILE)
+        membership = consider(invitation, stored, "edge", home, say)
+        if membership is stored:
+            with suppress(ConnectionError):  # it then hears of a new task with its first request
+                membership = renewed(stored, invitation, say, patience=0)
+        if stored and stored.offer.task_id != membership.offer.task_id:
+            shutil.rmtree(home / "inbox", ignore_errors=True)
+            (home / "reply.safetensors").unlink(missing_ok=True)
         task = parse_task(membership.offer.task)
         spec = task_model(task.model, {}) if model is None else checked_model(model, task.model, may_differ=False)
         edge_server = EdgeServer(home, task, task_methods(task, custom_code(task, methods, custom_task)), spec)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.network.budgets import Spending, total_epsilon
 
 _WORDS = {
     "secure-sum": "a secure sum",
@@ -63,6 +64,18 @@ def check_demands(demands: Demands, protections: Mapping[str, Any], is_default_s
             raise InputError(
                 f"You require {_WORDS[name]}, and the task {lack}. Nothing has been sent. Ask the initiator for a team "
                 "that has it."
+            )
+
+
+def check_total_budget(demands: Demands, ledger: Sequence[Spending]) -> None:
+    """Raises `InputError` if the team's trainings together would go beyond a demanded epsilon."""
+    total = total_epsilon(ledger)
+    for name in demands.keys() & {"dp", "row-dp"}:
+        if total > (most := demands[name] or _MOST_EPSILON) and not math.isclose(total, most):
+            raise InputError(
+                f"You require an epsilon of at most {most:g}, and with the earlier trainings this one would bring it "
+                f"to {total:.3g}. Nothing has been sent. Ask for a smaller budget, or allow more with --require "
+                f"{name}=EPSILON."
             )
 
 

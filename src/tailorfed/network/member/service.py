@@ -29,6 +29,7 @@ from tailorfed.network.member.outgoing.row_filter import RowFilter
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.member.store.work import WorkStore
 from tailorfed.network.member.training.conclusion import final_models, write_results
+from tailorfed.network.member.training.own_start import from_own_models
 from tailorfed.network.member.training.streaming import StreamTrainer
 from tailorfed.network.member.training.surveying import SurveyAnswers
 from tailorfed.network.member.training.trainer import Trainer
@@ -40,8 +41,13 @@ from tailorfed.network.terms import Terms
 from tailorfed.network.wording import describe_state
 from tailorfed.network.work_folder import WorkFolder
 from tailorfed.store.run_folder import RunFolder
+from tailorfed.store.trainings import MemberTrainings
 
 _STATE_SENTENCES = {"waiting": "Waiting for the initiator to start.", "paused": "The team is paused."}
+
+
+class NoModelsError(ConnectionError):
+    """The training is over, and has left this member no models."""
 
 
 class _EdgeLost(ConnectionError):
@@ -49,15 +55,24 @@ class _EdgeLost(ConnectionError):
 
 
 class Service:
-    """Does the coordinator's instructions until the team is over."""
+    """Does the coordinator's instructions until the training is over.
 
-    def __init__(self, link: Link, setup: Setup, membership: Membership, folder: RunFolder, display: Display) -> None:
+    Attributes:
+        was_stopped: Whether the initiator ended it before its last round.
+    """
+
+    def __init__(
+        self, link: Link, setup: Setup, membership: Membership, trainings: MemberTrainings, display: Display
+    ) -> None:
         self._link = link
         self._setup = setup
         self._membership = membership
-        self._folder = folder
+        self._trainings = trainings
+        self._folder = RunFolder(trainings.folder_of(membership.training))
         self._display = display
-        work = WorkFolder(folder.path)
+        self.was_stopped = False
+        self._is_recorded = False
+        work = WorkFolder(trainings.path)
         self._incoming = work.incoming
         self._protection = work.protection
         self._store = WorkStore(work.states, setup.choices.device)
@@ -91,9 +106,11 @@ class Service:
     def _is_over(self, status: Status) -> bool:
         if status.released and not self._folder.results.exists():
             why = status.error or "It ended before this member had trained."
-            raise ConnectionError(
-                f"{describe_state(self._membership.offer.team, status.state)}, and there are no models. {why}"
+            models = "no models" if self._trainings.in_use is None else "no new models. The earlier ones stay in use"
+            raise NoModelsError(
+                f"{describe_state(self._membership.offer.team, status.state)}, and there are {models}. {why}"
             )
+        self.was_stopped = status.state == "stopped"
         self._say_once(_STATE_SENTENCES.get(status.state))
         if status.state == "waiting" and status.error:
             self._say_once(f"The team could not start. {status.error}")
@@ -116,6 +133,8 @@ class Service:
         if self._hold_up:
             self._hold_up = None
             self._display.say(["The team goes on."])
+        self._record()
+        self.was_stopped = instruction.was_stopped
         if instruction.kind in BEFORE_TRAINING:
             return self._survey.obey(instruction)
         if self._trainer is None:
@@ -131,6 +150,16 @@ class Service:
             return self._link.answer_and_wait(instruction.id, self._replies[instruction.id], self._incoming)
         self._has_concluded = self._link.answer(instruction.id, self._replies[instruction.id])
         return None
+
+    def _record(self) -> None:
+        """Enters this training in the member's history, before the first answer that follows from its rows."""
+        setup = self._setup
+        if setup.history is None or self._is_recorded:
+            return
+        setup.history.charge(setup.offer)
+        if setup.site.split_record is not None:
+            setup.history.record_split(setup.offer, setup.site.split_record)
+        self._is_recorded = True
 
     def _conclude(
         self, trainer: Trainer | StreamTrainer, instruction: Instruction, messages: dict[str, Record]
@@ -187,6 +216,8 @@ class Service:
         if not instruction.hold:  # it has not trained yet, and may have been away when the team began
             self._survey.check_late(terms.agreed.outline)
         plans = self._filter.plans(plans, setup.site.sizes[0])
+        if setup.task.warm_from is not None and not self._filter.is_on:  # personal models have learned without noise
+            plans = from_own_models(plans, self._trainings, setup.task.warm_from)
         outlet = partial(
             Outlet, setup, terms, plans, self._filter, instruction.round, self._protection, self._store, self._say_once
         )

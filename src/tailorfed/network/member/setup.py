@@ -15,6 +15,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.site_checks.outline import outline_of_schema
 from tailorfed.data.sites import Difference, Outline, SiteData
 from tailorfed.data.small_cells import FEWEST_PEOPLE
+from tailorfed.data.split.earlier.record import EarlierSplits
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.client_models import name_of
 from tailorfed.experiment.planning.features import check_options
@@ -22,9 +23,11 @@ from tailorfed.experiment.planning.method_list import describe_method
 from tailorfed.experiment.planning.protecting import check_extra
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.models.offloading.placement import AUTO, EVERYTHING, NONE
+from tailorfed.network.budgets import Spending
 from tailorfed.network.hiding import Hiding, check_through_edges
 from tailorfed.network.link import read_message
-from tailorfed.network.member.demands import Demands, check_demands, fewest_members
+from tailorfed.network.member.demands import Demands, check_demands, check_total_budget, fewest_members
+from tailorfed.network.member.store.history import History
 from tailorfed.network.protocol import Offer
 from tailorfed.network.task import parse_task
 from tailorfed.network.task_code import checked_model, custom_code, task_methods, task_model
@@ -52,13 +55,15 @@ class Choices:
 class Setup:
     """A member's file, methods and model for one task. Making one refuses all it can before anything is sent."""
 
-    def __init__(self, offer: Offer, choices: Choices) -> None:
+    def __init__(self, offer: Offer, choices: Choices, history: History | None = None) -> None:
         task = parse_task(offer.task)
         if "min_cell" not in choices.reading:  # a task can raise it, and only the member can lower it
             choices = replace(choices, min_cell=max(task.data_options().min_cell, choices.min_cell))
         self.offer = offer
         self.choices = choices
         self.task = task
+        self.history = history
+        self.ledger = [*(history.ledger_before(offer) if history else ()), Spending.of(offer.training, task)]
         self.fewest_members = fewest_members(choices.demands)
         check_extra(task.settings())
         self.methods: dict[str, Method] = task_methods(task, custom_code(task, choices.methods, choices.task))
@@ -67,6 +72,7 @@ class Setup:
         settings = task.settings()
         is_default_sum = not (settings.protection.secure_sum or settings.protection.encrypt)
         check_demands(choices.demands, Hiding.of(task, self.methods).summary(settings), is_default_sum)
+        check_total_budget(choices.demands, self.ledger)
         if stream := task.stream_settings():
             check_options(settings, Feature.STREAM)
             if choices.device != "cpu":
@@ -133,7 +139,14 @@ class Setup:
             outline,
             warm_up,
             team_min_cell,
+            self._earlier_splits(),
         )
+
+    def _earlier_splits(self) -> EarlierSplits | None:
+        if self.history is None:
+            return None
+        are_lost = self.offer.took_part and not self.history.has_others(self.offer)
+        return EarlierSplits(self.history.splits_before(self.offer), self.task.warm_from is not None, are_lost)
 
     def differences(self) -> list[Difference]:
         """Returns how the file differs from what the team had settled when it invited this member."""

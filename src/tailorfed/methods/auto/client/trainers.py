@@ -26,7 +26,8 @@ class CandidateTrainers:
     def __init__(self, plan: Plan, client_data: ClientData, executor: Executor, standing: Record) -> None:
         self.candidate_set = candidate_set_of(plan.models[0])
         self.outputs = plan.problem.outputs
-        self.folds = Folds(client_data, int(standing.folds), plan.training.seed, plan.problem.in_order)
+        is_warm = "is_warm" in vars(standing)
+        self.folds = Folds(client_data, int(standing.folds), plan.training.seed, plan.problem.in_order, is_warm)
         self.families = {
             f"f{number}": FamilyTrainer(plan, family, self.folds, executor)
             for number, family in enumerate(self.candidate_set.families)

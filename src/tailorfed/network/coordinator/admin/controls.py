@@ -16,7 +16,9 @@ def start(home: Home, team: Team, actor: str) -> None:
         move(home, team.id, ["waiting"], "running", actor)
         return
     if not move(home, team.id, ["paused"], "running", actor) and team.state in OVER:
-        raise InputError(f"{describe_state(team.name, team.state)}. To train again, create a new team.")
+        raise InputError(
+            f"{describe_state(team.name, team.state)}. Define the next training with `tailorfed team retrain`."
+        )
 
 
 def pause(home: Home, team: Team, actor: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ from tailorfed.models.build import build_architecture, is_builtin, refuse_misspe
 from tailorfed.network.coordinator.admin.stream_task import as_stream, check_stream_methods
 from tailorfed.network.coordinator.admin.target_check import check_target
 from tailorfed.network.coordinator.records.home import Home
-from tailorfed.network.coordinator.records.teams import OVER, Team, add_team, all_teams
+from tailorfed.network.coordinator.records.teams import OVER, Team, add_team, all_teams, team_by_id
 from tailorfed.network.hiding import check_hiding, with_default_hiding
 from tailorfed.network.task import TeamRequest, TeamTask, parse_task
 from tailorfed.network.task_code import SEEDING, load_prediction_task, name_in_task, task_methods
@@ -54,7 +54,39 @@ def create_team(
     Raises:
         InputError: If the team could not train as asked.
     """
-    code = _CustomCode(is_allowed=custom_code)
+    task, code, request = checked_task(home, request, custom_code=custom_code, has_public=public is not None)
+    check_public(public)
+    with home.transaction():
+        team = add_team(home, request.name, task, code, actor)
+        home.execute("UPDATE teams SET request = ? WHERE id = ?", request.model_dump_json(), team.id)
+        folder = home.team_folder(team.id)
+        shutil.rmtree(folder, ignore_errors=True)  # left by a creation that did not finish
+        folder.mkdir(mode=0o700, parents=True)
+        if public is not None:
+            copy_public(public, folder / "public")
+    return team_by_id(home, team.id)
+
+
+def check_public(public: Path | None) -> None:
+    if public is not None and not public.exists():
+        raise InputError(f"There is no {public} to take the public rows from. Check the path.")
+
+
+def copy_public(public: Path, folder: Path) -> None:
+    """Copies a file or a folder of public rows into a new `folder`."""
+    folder.mkdir()
+    copy = shutil.copytree if public.is_dir() else shutil.copyfile
+    copy(public, folder / public.resolve().name)
+
+
+def checked_task(
+    home: Home, request: TeamRequest, *, custom_code: bool, has_public: bool | None, last: Team | None = None
+) -> tuple[TeamTask, dict[str, str], TeamRequest]:
+    """Returns the task, where its own code is, and the request as it works from any directory.
+
+    Any request may name the code of the team's `last` task. `has_public` is None for rows that need not be used.
+    """
+    code = _CustomCode(is_allowed=custom_code, known=set(last.code.values()) if last else set())
     given = {part: _given(getattr(request, part)) for part in ("data", "training")}
     if ":" in str(given["data"].get("task")):
         given["data"]["task"] = code.add(given["data"]["task"])
@@ -67,26 +99,29 @@ def create_team(
         "methods": {label: code.describe_method(method) for label, method in methods.items()},
         "client_model": {name.strip(): code.name_model(spec) for name, spec in request.client_model.items()},
         "model": code.name_model(request.model),
-        "public": public is not None,
+        "public": any(method.needs_public for method in methods.values()) if has_public is None else has_public,
     }
     task = task.model_copy(update=update)
     _check_methods(task, task_methods(task, code.specs))
     with SEEDING:
         for method in methods.values():
             check_for_a_team(task.settings(), method)
-    if public is not None and not public.exists():
-        raise InputError(f"There is no {public} to take the public rows from. Check the path.")
+    return task, code.specs, with_code(request, lambda spec: code.places.get(spec, spec))
 
-    with home.transaction():
-        team = add_team(home, request.name, task, code.specs, actor)
-        folder = home.team_folder(team.id)
-        shutil.rmtree(folder, ignore_errors=True)  # left by a creation that did not finish
-        folder.mkdir(mode=0o700, parents=True)
-        if public is not None:
-            (folder / "public").mkdir()
-            copy = shutil.copytree if public.is_dir() else shutil.copyfile
-            copy(public, folder / "public" / public.resolve().name)
-    return team
+
+def with_code(request: TeamRequest, renamed: Callable[[str], str]) -> TeamRequest:
+    """Returns the request with each model, method and task that may be code `renamed`."""
+    methods = [
+        ",".join(map(renamed, spec.split(","))) if isinstance(spec, str) else spec | {"name": renamed(spec["name"])}
+        for spec in request.methods
+    ]
+    update = {
+        "methods": methods,
+        "model": renamed(request.model),
+        "client_model": {name: renamed(spec) for name, spec in request.client_model.items()},
+        "data": request.data | ({"task": renamed(request.data["task"])} if request.data.get("task") else {}),
+    }
+    return request.model_copy(update=update)
 
 
 @dataclass
@@ -94,13 +129,16 @@ class _CustomCode:
     """Collects the initiator's own code. The task names it without its path, and `specs` says where it is here."""
 
     is_allowed: bool
+    known: set[str]  # which is allowed in any case
     specs: dict[str, str] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)  # the same, by the spelling in the request
 
     def add(self, spec: str) -> str:
         """Imports `module:attribute`, and returns its name in the task."""
-        if not self.is_allowed:
+        if not self.is_allowed and spec not in self.known:
             raise InputError(f"{spec!r} names code, which only `tailorfed team create` on the coordinator can do.")
         import_named(spec)
+        self.places[spec] = anchored(spec)
         if self.specs.setdefault(name_in_task(spec), anchored(spec)) != anchored(spec):
             raise InputError(f"Two files have the name of {spec!r}. Rename one.")
         return name_in_task(spec)

@@ -8,12 +8,13 @@ from typing import Any
 
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.status import team_status
-from tailorfed.network.coordinator.records.teams import OVER, team_by_id
+from tailorfed.network.coordinator.records.teams import OVER, Team, team_by_id
 from tailorfed.network.wording import describe_state, not_collected
 from tailorfed.report.wording import visible
 
 _LOOK_SECONDS = 0.1
 _SAY_SECONDS = 5.0
+_ENDING_SECONDS = 30.0
 _MOST_NAMED = 5
 _ALONE = "local"  # `evaluate.selection` has it too, but loads pandas
 
@@ -22,7 +23,10 @@ def headline(status: dict[str, Any]) -> str:
     """Returns member line that says where the team stands, and whom it waits for."""
     joined = sum(member["joined"] for member in status["members"])
     rounds = f"round {status['round']}" + (f" of {status['rounds']}" if status["rounds"] else "")
-    where = f"{joined} of {len(status['members'])} invited have joined" if status["state"] == "waiting" else rounds
+    asked = sum(member["state"] not in ("left", "revoked") for member in status["members"])
+    where = f"{joined} of {asked} invited have joined" if status["state"] == "waiting" else rounds
+    if status["training"] > 1:
+        where = f"training {status['training']}, {where}"
     line = f"{describe_state(status['name'], status['state'])}: {where}."
     absent = [
         member["name"]
@@ -54,6 +58,8 @@ def status_lines(home: Home, status: dict[str, Any]) -> list[str]:
             facts.append("edge")
         elif member["edge"]:
             facts.append(f"via {member['edge']}")
+        if state == "pending":
+            facts.append("has not accepted this training")
         if member["disagrees"]:
             state = "refused"
             facts.append(f"disagrees in {', '.join(member['disagrees'])}")
@@ -87,6 +93,15 @@ def wait_for(home: Home, team: int, say: Callable[[str], None], every: float = _
                 say(said := line)
         time.sleep(_LOOK_SECONDS)
     return team_status(home, found)
+
+
+def once_ended(home: Home, team: Team) -> Team:
+    """Returns the team, after a short wait if it is about to be over. Its members end before its report is written."""
+    give_up = time.monotonic() + _ENDING_SECONDS
+    while team.state in ("finishing", "stopping") and home.pulse.exists() and time.monotonic() < give_up:
+        time.sleep(_LOOK_SECONDS)
+        team = team_by_id(home, team.id)
+    return team
 
 
 def wait_for_survey(home: Home, team: int) -> dict[str, Any]:

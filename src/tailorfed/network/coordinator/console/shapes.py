@@ -56,7 +56,7 @@ class TeamSummary(BaseModel):
 class MemberStatus(_Open):
     id: int
     name: str
-    state: Literal["invited", "expired", "joined", "left", "revoked"]
+    state: Literal["invited", "expired", "joined", "pending", "left", "revoked"]
     joined: bool
     online: bool
     awaited: bool = Field(description="The open round still lacks its reply")

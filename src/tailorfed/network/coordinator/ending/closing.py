@@ -66,9 +66,13 @@ class Closing:
         earlier = sum(team.registry.belongs(clients[client].member_id) for client in answered)
         gather(team.task_queue, team.registry, dict.fromkeys(posted, 1), partial(self._needed, earlier), deadline=None)
         write_report(team, final, self._endings, self._pictures)
-        was_cut_short = team.round < (team.settings.training.rounds or 0) and team.registry.team.state == "stopping"
-        move(home, team.id, ["finishing", "stopping"], "stopped" if was_cut_short else "finished", "coordinator")
+        move(home, team.id, ["finishing", "stopping"], "stopped" if self._was_stopped else "finished", "coordinator")
         team.task_queue.tidy()
+
+    @property
+    def _was_stopped(self) -> bool:
+        team = self._team
+        return team.round < (team.settings.training.rounds or 0) and team.registry.team.state in ("stopping", "stopped")
 
     def _load(self, label: str, snapshot: Snapshot) -> None:
         team = self._team
@@ -145,7 +149,7 @@ class Closing:
         team = self._team
         is_counted = client in final.clients
         instruction, tensors = self._instruction(
-            client, str(team.progress.step), "finish", gains=gains, is_counted=is_counted
+            client, str(team.progress.step), "finish", gains=gains, is_counted=is_counted, was_stopped=self._was_stopped
         )
 
         def read_scores(received: Received) -> str:

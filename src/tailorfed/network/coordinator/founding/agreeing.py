@@ -22,18 +22,21 @@ from tailorfed.core.tensors.record import Record
 from tailorfed.data.phrases import listed
 from tailorfed.data.public import read_public
 from tailorfed.data.sites import Agreement, Survey
+from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
 from tailorfed.experiment.output.protection_results import budget_warnings
 from tailorfed.experiment.settings.protection_options import DEFAULT_DELTA
 from tailorfed.network.coordinator.founding.full_sums import FullSums, MemberLost
 from tailorfed.network.coordinator.founding.survey_members import ExactSurvey
+from tailorfed.network.coordinator.founding.warm_start import with_earlier_columns
 from tailorfed.network.coordinator.records.founders import check_enough_founders, fewest_founders, founders
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.joining import survey_of
 from tailorfed.network.coordinator.records.member_facts import read_fact, set_disagreement, write_fact
 from tailorfed.network.coordinator.records.members import Member
 from tailorfed.network.coordinator.records.teams import Team, move
+from tailorfed.network.coordinator.records.trainings import earlier_budgets_note, exact_survey_fact
 from tailorfed.network.coordinator.training.progress import ClientEntry, MemberStates, Progress, Totals
 from tailorfed.network.coordinator.training.registry import MemberRegistry
 from tailorfed.network.payloads import Payload
@@ -76,6 +79,7 @@ class Founding:
             agreement = survey.agreement()
         else:
             agreement = self._agree(sums, members)
+        agreement = with_earlier_columns(home, team, agreement)
         agreement = replace(agreement, warnings=(*_same_rows(members, sums.marks), *agreement.warnings))
         self._registry.check()
         if not self._registry.ready.keys() >= set(sums.member_ids):
@@ -87,14 +91,18 @@ class Founding:
                 write_atomically(home.team_folder(team.id) / "public.safetensors", public)
             home.execute("INSERT INTO charters VALUES (?, ?)", team.id, agreed.model_dump_json())
             home.execute("INSERT INTO progress VALUES (?, ?)", team.id, progress.model_dump_json())
+            if exact := self._earlier():
+                write_fact(home, exact_survey_fact(team.id), json.dumps(exact.members))
             write_fact(home, self._fact, None)
 
     def _agree(self, sums: FullSums, members: list[Member]) -> Agreement:
         if len(members) > 1:
             sums.share_secret()
         coarse = self._checked(sums, members, self._survey(sums, members, is_coarse=True))
-        if len(members) == 1:
+        if len(members) == 1 or self._team.task.warm_from:  # which keeps the earlier columns
             return coarse.agreement()
+        if self._differs_by_a_few(sums.member_ids):
+            return _without_small_members(coarse)
 
         earlier = self._earlier()
         chosen = earlier.next_members(sums.member_ids) if earlier else sums.member_ids
@@ -109,6 +117,11 @@ class Founding:
         write_fact(self._home, self._fact, ExactSurvey(members=chosen).model_dump_json())
         surveyed = [member for member in members if member.member_id in chosen]
         return self._checked(sums, members, self._survey(exact, surveyed, is_coarse=False)).agreement()
+
+    def _differs_by_a_few(self, member_ids: list[str]) -> bool:
+        """Returns whether a few members have come or gone since the exact survey of an earlier training."""
+        stored = read_fact(self._home, exact_survey_fact(self._team.id))
+        return stored is not None and 0 < len(set(json.loads(stored)) ^ set(member_ids)) < FEWEST_PEOPLE
 
     def _earlier(self) -> ExactSurvey | None:
         stored = read_fact(self._home, self._fact)
@@ -247,6 +260,7 @@ def _draft(
             y = schema.task.blank_targets(len(x))
         public = Payload("{}", Record(x=torch.tensor(x), y=torch.tensor(y)))
     notes = [*agreement.notes, *(f"{label}: {note}" for label, plan in plans.items() for note in plan.notes)]
+    notes += earlier_budgets_note(home, team)
     warnings = [*agreement.warnings, *budget_warnings(task.settings(), len(clients), task.settings().training.rounds)]
     totals = Totals(
         rows=agreement.sizes,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tailorfed.data.phrases import listed
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings.protection_options import DEFAULT_MIN_MEMBERS
 from tailorfed.network.coordinator.records.home import Home
@@ -30,10 +31,18 @@ def check_enough_founders(home: Home, team: Team) -> None:
     """Raises `InputError` if too few members have joined to start."""
     members = founders(home, team)
     if not members:
+        if _pending(home, team):
+            raise InputError(f"Nobody has accepted the new task of {team.name} yet. {_pending(home, team)}")
         raise InputError(f"Nobody has joined {team.name} yet. Invite members, and start once they have joined.")
     if len(members) < (fewest := fewest_founders(home, team, members)):
         raise InputError(
             f"What a member of {team.name} sends must be hidden among {fewest} members, and it has only "
-            f"{len(members)}. Invite more, and start again. Or create a team with a lower --min-members, or with "
-            "--no-secure-sum, if its members accept that."
+            f"{len(members)}. {_pending(home, team) or 'Invite more, and start again.'} Or use `tailorfed team "
+            "correct` for a lower --min-members, or for --no-secure-sum, if its members accept that."
         )
+
+
+def _pending(home: Home, team: Team) -> str | None:
+    """Returns a sentence on the members that have yet to accept the latest task, if there are any."""
+    names = [member.name for member in members_of(home, team.id) if member.state == "pending"]
+    return f"Start again once {listed(names)} have accepted with `tailorfed join`." if names else None

@@ -17,7 +17,7 @@ from tailorfed.network.coordinator.records import audit
 from tailorfed.network.credentials import Address
 from tailorfed.store.files import check_format, damaged
 
-FORMAT = 1
+FORMAT = 2
 
 _SCHEMA = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -43,6 +43,17 @@ CREATE TABLE sessions (token TEXT PRIMARY KEY, expires REAL NOT NULL);
 CREATE TABLE audit (
     id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, actor TEXT NOT NULL, action TEXT NOT NULL,
     team INTEGER REFERENCES teams, detail TEXT NOT NULL
+)
+"""
+# All other tables describe a team's latest training.
+_TO_FORMAT_2 = """
+ALTER TABLE teams ADD COLUMN training INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE teams ADD COLUMN task_id TEXT NOT NULL DEFAULT '';
+ALTER TABLE teams ADD COLUMN request TEXT;
+ALTER TABLE teams ADD COLUMN defined REAL;
+CREATE TABLE past_trainings (
+    team INTEGER REFERENCES teams, number INTEGER, summary TEXT NOT NULL, charter TEXT, progress TEXT,
+    PRIMARY KEY (team, number)
 )
 """
 
@@ -100,12 +111,13 @@ class Home:
             raise InputError(f"{self.path} cannot be made: {error.strerror}. Choose another folder.") from None
 
     def _migrate(self) -> None:
-        if self._format() == 0:
-            with self.transaction():
-                if self._format() == 0:  # unless another process came first
-                    for statement in _SCHEMA.split(";"):
-                        self.execute(statement)
-                    self.execute(f"PRAGMA user_version = {FORMAT}")
+        for before, statements in enumerate((_SCHEMA, _TO_FORMAT_2)):
+            if self._format() == before:
+                with self.transaction():
+                    if self._format() == before:  # unless another process came first
+                        for statement in statements.split(";"):
+                            self.execute(statement)
+                        self.execute(f"PRAGMA user_version = {before + 1}")
         check_format(self._format(), FORMAT, self.database)
         if not self._has_accounts():
             with self.transaction():

@@ -11,9 +11,8 @@ from typing import Literal
 from tailorfed.data.owners import natural_key
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
-from tailorfed.network.coordinator.records.teams import Team, checked_name, team_by_id
+from tailorfed.network.coordinator.records.teams import Team, checked_name
 from tailorfed.network.credentials import Address, Invitation, hashed, new_secret
-from tailorfed.network.wording import describe_state
 
 DEFAULT_HOURS = 72.0
 _MOST_HOURS = 24 * 365
@@ -28,7 +27,7 @@ class Member:
     name: str
     role: Literal["member", "edge"]
     edge: str | None  # the edge that it connects to
-    state: Literal["invited", "joined", "left", "revoked"]
+    state: Literal["invited", "joined", "pending", "left", "revoked"]  # pending until it accepts the latest task
     invitation: str | None = field(repr=False)  # hashed, as the credential is
     expires: float | None  # None once the invitation is used
     credential: str | None = field(repr=False)
@@ -88,15 +87,13 @@ def invite(
         for other in namesakes:
             if (other.name, other.role) != (name, role):
                 raise InputError(f"{team.name} has the {other.role} {other.name!r} already. Choose another name.")
-        state = team_by_id(home, team.id).state
-        if state not in ("waiting", "running", "paused") and not any(one.member_id for one in namesakes):
-            raise InputError(f"{describe_state(team.name, state)}, so nobody new can join. Create a new team.")
         address = home.address() if edge is None else _address_of_edge(home, team, edge, role)
         statement = """
             INSERT INTO members (team, name, role, edge, state, invitation, expires)
             VALUES (?, ?, ?, ?, 'invited', ?, ?)
             ON CONFLICT (team, name) DO UPDATE SET invitation = excluded.invitation, expires = excluded.expires,
-                edge = iif(state = 'joined', edge, excluded.edge), state = iif(state = 'joined', state, 'invited')
+                edge = iif(state = 'joined', edge, excluded.edge),
+                state = iif(state IN ('joined', 'pending'), state, 'invited')
         """
         edge = None if edge is None else edge.strip()
         if any(one.state == "joined" and one.edge != edge for one in namesakes):

@@ -54,6 +54,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
     return {
         "id": team.id,
         "name": team.name,
+        "training": team.training,  # counted from 1. All that follows describes this one
         "state": team.state,
         "error": team.error,
         "created": team.created,
@@ -68,7 +69,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
         "warnings": snapshot.get("warnings", []),
         "protections": [{"name": name, "meaning": words} for name, words in protections(protection)],
         "hold_up": read_fact(home, f"hold-up {team.id}") if is_at_work else None,  # why it waits, and the ways out
-        "has_report": (home.team_folder(team.id) / "report.html").exists(),
+        "has_report": team.state != "waiting" and (home.team_folder(team.id) / "report.html").exists(),
         "task": team.task.model_dump(mode="json"),
         "members": [described(member) for member in everyone if member.role == "member"],
         "edges": [described(member) for member in everyone if member.role == "edge"],

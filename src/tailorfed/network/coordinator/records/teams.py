@@ -32,6 +32,10 @@ class Team:
     state: State
     error: str | None
     revision: int  # rises with every change of state or members
+    training: int = 1  # the number of the latest, which the task and the state describe
+    task_id: str = ""  # changes whenever members must accept a task again
+    request: str | None = None  # the `TeamRequest` that gave the task, as JSON; format 1 did not keep it
+    defined: float | None = None  # when the task was last replaced
 
 
 def _team(row: sqlite3.Row) -> Team:
@@ -81,12 +85,15 @@ def add_team(home: Home, name: str, task: TeamTask, code: dict[str, str], actor:
         statement = "INSERT INTO teams (name, uid, created, task, code, state) VALUES (?, ?, ?, ?, ?, 'waiting')"
         team = home.execute(statement, name, new_secret(), time.time(), task.model_dump_json(), json.dumps(code))
         assert team.lastrowid
-        statement = "INSERT INTO trainings (team, rounds, glance) VALUES (?, ?, ?)"
-        home.execute(
-            statement, team.lastrowid, task.settings().training.rounds, json.dumps(_first_snapshot(task, code))
-        )
+        reset_training(home, team.lastrowid, task, code)
         home.audit(actor, "created the team", team.lastrowid, ", ".join(task.methods))
     return team_by_id(home, team.lastrowid)
+
+
+def reset_training(home: Home, team: int, task: TeamTask, code: dict[str, str]) -> None:
+    """Sets what `team status` shows of a training that has not started."""
+    statement = "REPLACE INTO trainings (team, rounds, glance) VALUES (?, ?, ?)"
+    home.execute(statement, team, task.settings().training.rounds, json.dumps(_first_snapshot(task, code)))
 
 
 def _first_snapshot(task: TeamTask, code: dict[str, str]) -> dict[str, Any]:

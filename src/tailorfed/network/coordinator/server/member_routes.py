@@ -14,7 +14,7 @@ from tailorfed.network.coordinator.records.home import Home, NotFoundError
 from tailorfed.network.coordinator.records.join_attempts import note_attempt, note_unknown_invitation, noting_refusal
 from tailorfed.network.coordinator.records.member_facts import set_disagreement, set_introduction
 from tailorfed.network.coordinator.records.members import Member, dismiss, holder_of
-from tailorfed.network.coordinator.records.teams import OVER
+from tailorfed.network.coordinator.records.teams import OVER, team_by_id
 from tailorfed.network.coordinator.server.monitoring import Counters
 from tailorfed.network.coordinator.server.supervisor import Supervisor
 from tailorfed.network.guards import allow_body, bearer, unauthorized
@@ -31,6 +31,7 @@ from tailorfed.network.protocol import (
     M,
     Offer,
     Receipt,
+    Renewal,
     Status,
     Welcome,
     parse_message,
@@ -53,10 +54,16 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
     router = APIRouter(prefix=ROOT, tags=["members"])
     last_refusal: dict[int, float] = {}
 
-    def asker(request: Request) -> tuple[Member, str]:
+    def holder(request: Request) -> Member:
         member = holder_of(home, "credential", bearer(request))
-        if member is None or member.member_id is None:
+        if member is None:
             raise unauthorized("This needs a member's credential, and one that has not been revoked.")
+        return member
+
+    def asker(request: Request) -> tuple[Member, str]:
+        member = holder(request)
+        if member.state == "pending" or member.member_id is None:
+            raise joining.TaskReplacedError(team_by_id(home, member.team).name)
         supervisor.task_queue(member.team).hear(member.member_id)
         return member, member.member_id
 
@@ -122,6 +129,13 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
         is_misfit = "disagrees" in (acceptance.profile or {})  # which has an entry of its own
         with nullcontext() if is_misfit else noting_refusal(home, member):
             return joining.accept(home, member, acceptance)
+
+    @router.post("/task", summary="Read the team's latest task, with a used invitation and one's id")
+    async def latest_task(request: Request) -> Offer:
+        member = holder_of(home, "invitation", bearer(request))
+        if member is None or not joining.is_returning(member, _read(Renewal, await request.body()).member_id):
+            raise unauthorized(joining.invitation_fault(None) or "")
+        return await run_in_threadpool(joining.offer, home, member)
 
     @router.put("/profile", summary="Describe a file again, after mending it")
     async def profile(request: Request) -> Welcome:
@@ -205,7 +219,7 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
 
     @router.delete("/membership", summary="Leave the team", status_code=204)
     def leave(request: Request) -> None:
-        member, _ = asker(request)
+        member = holder(request)
         dismiss(home, member, "left", f"{member.role} {member.name}")
 
     return router

@@ -26,7 +26,7 @@ def rollback_router(home: Home) -> APIRouter:
         member = holder_of(home, "credential", bearer(request))
         if member is None:
             raise unauthorized("This needs a member's credential, and one that has not been revoked.")
-        if member.row_id in reporters:
+        if member.row_id in reporters or member.state == "pending":
             return
         reporters.add(member.row_id)
         message = (

@@ -10,9 +10,11 @@ import time
 from contextlib import suppress
 
 from tailorfed.errors import InputError
-from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.home import Home, NotFoundError
+from tailorfed.network.coordinator.records.joining import agreed_settings_of
 from tailorfed.network.coordinator.records.member_facts import write_fact
 from tailorfed.network.coordinator.records.teams import move, team_by_id, teams_with_news
+from tailorfed.network.coordinator.records.trainings import team_lock
 from tailorfed.network.logs import event
 from tailorfed.network.transport.task_queue import TaskQueue
 
@@ -87,8 +89,10 @@ class Supervisor:
             from tailorfed.core.tensors.paging import paging_to
             from tailorfed.network.coordinator.driver import drive
 
-            with paging_to(home.path):
-                drive(home, team_by_id(home, team), self.task_queue(team), self.closing)
+            with team_lock(home, team), paging_to(home.path), suppress(NotFoundError):
+                record = team_by_id(home, team)  # it may have been retrained or deleted meanwhile
+                if record.state in _AT_WORK or agreed_settings_of(home, team):
+                    drive(home, record, self.task_queue(team), self.closing)
         except Exception as error:
             is_plain = isinstance(error, InputError | OSError | sqlite3.Error | MemoryError)
             reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

@@ -15,6 +15,7 @@ from tailorfed.core.contract.wrapper import unwrapped
 from tailorfed.data.options import flag
 from tailorfed.data.phrases import listed, shape_text, shown
 from tailorfed.data.sites.preview import ColumnPreview
+from tailorfed.network.budgets import describe_ledger
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.consent.expected_traffic import describe_traffic, most_rounds
 from tailorfed.network.member.setup import Setup
@@ -23,7 +24,7 @@ from tailorfed.network.task import OPEN_ENDED
 from tailorfed.report.sections.protection import protections
 from tailorfed.report.wording import counted
 
-_SAID_ELSEWHERE = {"target", "rounds", "client_scales", "edition"}  # of the task's options, or not the user's
+_SAID_ELSEWHERE = {"target", "rounds", "client_scales", "edition", "seed"}  # of the task's options, or not the user's
 _LONG_SPAN_DAYS = 1000
 _SURVEYED = {
     "table": "Of each column: its mean, typical size and spread, and how many people have each value or range.",
@@ -68,6 +69,8 @@ def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
     in_totals = [uploads[label] for label in uploads if not is_open[label]]
     if in_totals or hiding.summaries:
         in_totals.insert(0, "If you join late or miss a round, the totals with and without you roughly show your part.")
+    if setup.offer.training > 1:
+        (in_totals or readable).insert(0, _against_earlier(setup))
     (in_totals if hiding.summaries else readable).extend(summaries)
 
     units = {column.name: column.unit for column in setup.site.profile.columns}
@@ -86,9 +89,23 @@ def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
         hides_summaries=hiding.summaries,
         columns={column.name: _column(column, units.get(column.name, "")) for column in setup.site.preview()},
         members_get=_members_get(draft, setup, hiding, fewest, "privacy" in summary),
-        protections=[*further, *(_several_rows(setup, summary["privacy"]) if is_noisy else [])],
+        protections=[*further, *(_several_rows(setup, summary["privacy"]) if is_noisy else []), *_ledger(setup)],
         traffic=describe_traffic(setup, hiding),
     )
+
+
+def _against_earlier(setup: Setup) -> str:
+    """Returns a sentence on what the difference between two trainings shows."""
+    sentence = "Set against an earlier training's, these figures roughly show the part of a member that came or went"
+    history = setup.history
+    if history is None or setup.site.split_record is None or not history.has_splits_before(setup.offer):
+        return f"{sentence}, and of rows that were added or changed, however few."
+    return f"{sentence}, and of your rows that changed, which are of at least {setup.site.min_cell} people or none."
+
+
+def _ledger(setup: Setup) -> list[str]:
+    sentence = describe_ledger(setup.ledger)
+    return [sentence] if sentence and len(setup.ledger) > 1 else []
 
 
 def _warnings(setup: Setup, hiding: Hiding, is_noisy: bool) -> list[str]:
@@ -124,6 +141,9 @@ def _task(setup: Setup) -> list[str]:
     if task.stream is not None:
         rows = f"{setup.site.min_cell:,} to {task.stream['period']:,} new rows"
         found.append(f"It is a stream: each round takes {rows}, as your file grows.")
+    if setup.offer.training > 1:
+        start = "from scratch" if task.warm_from is None else f"from the models of training {task.warm_from}"
+        found.append(f"It is the team's training {setup.offer.training}, and starts {start}.")
     given = {name: value for name, value in (task.data | task.training).items() if name not in _SAID_ELSEWHERE}
     if given:
         found.append(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
 from tailorfed.data.phrases import shown
@@ -18,8 +19,11 @@ _MOST_COLUMNS = 15  # on the screen; the file has all
 _LONGEST_COLUMN = 180
 
 
-def disclose(draft: Membership, setup: Setup, folder: Path) -> list[str]:
-    """Writes disclosure.json into the member's folder, and returns the lines of the screen."""
+def disclose(draft: Membership, setup: Setup, folder: Path, changes: Sequence[str] = ()) -> list[str]:
+    """Writes disclosure.json into the member's folder, and returns the lines of the screen.
+
+    `changes` are those since the last task that the member accepted.
+    """
     disclosure = disclosure_of(draft, setup)
     path = folder / "disclosure.json"
     write_atomically(path, disclosure.model_dump_json(indent=1))
@@ -29,6 +33,7 @@ def disclose(draft: Membership, setup: Setup, folder: Path) -> list[str]:
     (in_totals if disclosure.hides_summaries else readable).extend(_columns(disclosure))
     sections = {
         "The task": _indented([*setup.task.about.splitlines(), *disclosure.task]),
+        "Changed since you last accepted": _items(list(changes)),
         "Your file": _indented(about_the_file),
         "The coordinator can read": readable,
         f"The coordinator gets only as a total over {disclosure.hidden_among} or more members": in_totals,

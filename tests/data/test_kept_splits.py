@@ -1,0 +1,125 @@
+"""A member's split over several trainings, while its file grows and is corrected."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tailorfed.data.options import DataOptions
+from tailorfed.data.sites import SiteData
+from tailorfed.data.split.earlier.record import EarlierSplits
+from tailorfed.errors import InputError
+
+
+def patients(count, start=0):
+    """`weight` tells the rows apart for the test."""
+    generator = np.random.default_rng(start)
+    return pd.DataFrame(
+        {
+            "weight": generator.permutation(count) / 8 + start / 8 + 40,
+            "age": generator.integers(30, 90, count),
+            "dose": generator.gamma(2, 50, count).round(1),
+            "ward": generator.choice(["heart", "lung", "skin"], count),
+            "sex": generator.choice(["f", "m"], count),
+            "outcome": generator.choice(["yes", "no"], count),
+        }
+    )
+
+
+class Site:
+    def __init__(self, folder, **options):
+        self.path, self.options, self.records = folder / "site.csv", {"target": "outcome"} | options, []
+
+    def train(self, frame, by="weight", warm=False, lost=False, **options):
+        """The values of `by` in the training, validation and test rows."""
+        frame.to_csv(self.path, index=False)
+        earlier = EarlierSplits(tuple(self.records), warm, lost)
+        self.data = SiteData.read(
+            self.path, "bern", DataOptions(**self.options | options), len(self.records), earlier=earlier
+        )
+        record = self.data.split_record
+        self.records.append(record)
+        parts = [set(frame[by][(record.marks == part) & record.is_used]) for part in range(3)]
+        assert self.data.sizes == tuple(int(((record.marks == part) & record.is_used).sum()) for part in range(3))
+        return parts
+
+
+def test_the_first_split_is_a_simulations_and_the_same_file_keeps_it(tmp_path):
+    site = Site(tmp_path)
+    first = site.train(patients(100))
+    assert site.data.fingerprint == SiteData.read(site.path, "bern", DataOptions(target="outcome"), 0).fingerprint
+    assert site.train(patients(100)) == first
+
+
+@pytest.mark.parametrize("change", ["shuffled", "a column more", "a column less", "corrected", "respelled", "target"])
+def test_people_keep_their_side_however_the_file_is_saved(tmp_path, change):
+    site = Site(tmp_path)
+    first = site.train(patients(100))
+    frame = pd.concat([patients(60, 100), patients(100)], ignore_index=True).sample(frac=1, random_state=0)
+    frame, options = {
+        "shuffled": (frame[frame.columns[::-1]], {}),
+        "a column more": (frame.assign(height=np.arange(160) % 7), {}),
+        "a column less": (frame.drop(columns="dose"), {}),
+        "corrected": (frame.assign(age=frame.age + 1), {}),
+        "respelled": (frame.assign(age=frame.age.astype(float), ward=frame.ward.str.upper(), sex=" " + frame.sex), {}),
+        "target": (frame, {"target": "sex", "drop": ("age", "dose")}),
+    }[change]
+    second = site.train(frame, **options)
+    assert all(before <= after for before, after in zip(first, second, strict=True))
+    assert [len(part) for part in second] == [104, 24, 32]
+    assert site.data.with_new_test_rows().sizes[2] == 12
+
+
+def test_a_persons_later_rows_follow_them_and_new_people_are_split_by_time(tmp_path):
+    def stays(people, month):
+        frame = patients(len(people), 1000 * month).assign(patient_id=[f"P{number}" for number in people])
+        days = pd.Timestamp(2024, month, 1) + pd.to_timedelta(np.arange(len(people)) * 28 // len(people), "D")
+        return frame.assign(admitted=days.strftime("%Y-%m-%d"))
+
+    site = Site(tmp_path, group="patient_id", time="admitted")
+    january = stays([number // 2 for number in range(160)], 1)
+    first = site.train(january, by="patient_id")
+    february = stays(range(180), 2)
+    second = site.train(february, by="patient_id", warm=True)  # the file has only the new month
+    assert all(before <= after for before, after in zip(first, second, strict=True))
+    assert second[2] - first[2] and not (second[0] | second[1]) & second[2]
+    new = february[~february.patient_id.isin(january.patient_id)].set_index("patient_id").admitted
+    assert new[new.index.isin(second[2])].min() > new[new.index.isin(second[0])].max()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_two_trainings_differ_by_a_few_people(tmp_path, seed):
+    generator = np.random.default_rng(seed)
+    site, frame = Site(tmp_path), patients(120)
+    trainings = [site.train(frame)]
+    for month in range(1, 6):
+        gone = generator.choice(len(frame), generator.choice([0, 0, 1, 2]), replace=False)
+        frame = pd.concat([frame.drop(frame.index[gone]), patients(generator.choice([1, 3, 9]), 200 * month)])
+        trainings.append(site.train(frame := frame.reset_index(drop=True)))
+        for earlier in trainings[:-1]:
+            for before, after in zip(earlier, trainings[-1], strict=True):
+                assert before == after or len(before ^ after) >= 5
+        assert sum(map(len, trainings[-1])) >= len(frame) - 30
+
+
+def test_people_who_had_to_wait_come_in_once_they_are_enough(tmp_path):
+    site = Site(tmp_path)
+    first = site.train(patients(100))
+    assert site.train(pd.concat([patients(100), patients(4, 100)], ignore_index=True)) == first
+    assert "4 rows sit this training out" in " ".join(site.data.notes)
+    third = site.train(pd.concat([patients(100), patients(4, 100), patients(40, 200)], ignore_index=True))
+    assert sum(map(len, third)) == 144
+
+
+def test_a_warm_start_scores_nobody_who_may_have_been_trained_on(tmp_path):
+    frame = patients(100)
+    marked = Site(tmp_path, split_column="part")
+    trained, _, _ = marked.train(frame.assign(part=["train"] * 70 + ["test"] * 30))
+    _, _, tested = marked.train(frame.assign(part=["train"] * 50 + ["test"] * 50), warm=True)
+    assert len(tested) == 30 and not tested & trained
+
+    assert [len(part) for part in Site(tmp_path).train(frame, warm=True, lost=True)] == [100, 0, 0]
+
+    site = Site(tmp_path)
+    site.train(frame)
+    with pytest.raises(InputError, match="cannot be recognized"):
+        site.train(frame.drop(columns=["age", "dose"]), warm=True)
