@@ -67,6 +67,8 @@ nav:
           - how-to/devices.md
           - how-to/ray.md
       - After training:
+          - how-to/explain.md
+          - how-to/python.md
           - how-to/export.md
           - how-to/new-clients.md
           - how-to/paper.md
@@ -105,6 +107,7 @@ nav:
           - reference/method-contract.md
           - reference/metrics.md
           - reference/evidence.md
+          - reference/explanations.md
           - reference/new-clients.md
           - reference/streams.md
           - reference/devices.md

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from tailorfed.data.loading import load
     from tailorfed.data.scenarios import scenario
     from tailorfed.diagnosis.diagnosing import diagnose
+    from tailorfed.estimators import FederatedClassifier, FederatedRegressor
     from tailorfed.experiment.opening import open_run
+    from tailorfed.experiment.results.explanation import Explanation
     from tailorfed.experiment.results.result import Result
     from tailorfed.experiment.resuming import resume
     from tailorfed.experiment.running import run
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Dataset",
+    "Explanation",
+    "FederatedClassifier",
+    "FederatedRegressor",
     "InputError",
     "Result",
     "check_method",
@@ -38,6 +43,9 @@ __all__ = [
 # Imported on first use, so that `tailorfed --help` does not wait for PyTorch.
 _HOMES = {
     "Dataset": "data.dataset",
+    "Explanation": "experiment.results.explanation",
+    "FederatedClassifier": "estimators",
+    "FederatedRegressor": "estimators",
     "Result": "experiment.results.result",
     "check_method": "check",
     "diagnose": "diagnosis.diagnosing",

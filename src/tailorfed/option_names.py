@@ -8,10 +8,10 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from tailorfed.errors import InputError
 
@@ -33,6 +33,11 @@ _NUMBER = re.compile(r"-?[\d.]+")
 def flag(option: str) -> str:
     """Returns an option as the command line spells it."""
     return "--" + option.replace("_", "-")
+
+
+def given_keywords(arguments: Mapping[str, Any], options: Collection[str]) -> dict[str, Any]:
+    """Returns those of a function's arguments that are options and were given. It gets them from `locals()`."""
+    return {name: value for name, value in arguments.items() if name in options and value is not None}
 
 
 def in_python(message: str, parameters: Collection[str] = ()) -> str:

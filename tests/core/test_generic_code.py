@@ -39,7 +39,10 @@ KINDS = {
     "task": Kind(
         "tasks/*",
         ("Task", "Weighted", "Several"),
-        ("data/scenarios.py",),  # made-up data, which comes with its task
+        (
+            "data/scenarios.py",  # made-up data, which comes with its task
+            "estimators/estimators.py",  # scikit-learn has a class for each
+        ),
     ),
 }
 # Readers choose the default task from the target's values. They may give a built-in task, but never test for one.

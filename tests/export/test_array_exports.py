@@ -40,7 +40,7 @@ class Noisy(nn.Linear):
 
 
 def export(module, path, format="torch"):
-    return export_model(module.eval(), SCHEMA, path, format, client="a", method="local")
+    return export_model(module.eval(), SCHEMA, path, format, client="a", method="local", card="")
 
 
 def run_on_arrays(file, x, y, model, **options):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tailorfed.cli import backups, diagnosing, sites, streaming, teams, training, trainings, users, using
+from tailorfed.cli import backups, diagnosing, explaining, sites, streaming, teams, training, trainings, users, using
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
@@ -17,6 +17,7 @@ for _command in (
     training.resume,
     using.predict,
     using.evaluate,
+    explaining.explain,
     using.adapt,
     using.export,
     using.report,

@@ -239,6 +239,10 @@ class Dataset:
             data._stored_inputs = Schema.model_validate(schema).inputs
         return data
 
+    def encode_with(self, inputs: Inputs) -> None:
+        """Has `prepare` use this encoder, and fit none."""
+        self._stored_inputs = inputs
+
     def _whole(self) -> tuple[Examples, Owners, Encoding]:
         """Fits the encoder on all rows, for work that holds none out."""
         examples = self._over_time()

@@ -103,6 +103,7 @@ class Examples:
     group_column: str | None = None  # the column that names the person
     are_lookalikes: bool = False  # no column names the `people`, whose rows are only alike
     person_keys: np.ndarray | None = None  # uint64, a hash of each row's ID. Also where each client is one person
+    lines: np.ndarray | None = None  # of a table, as in `Table`
     # For windows, which overlap: from the seed and the validation and test shares to the split.
     splitter: Callable[[int, float, float], np.ndarray] | None = None
     notes: tuple[str, ...] = ()

@@ -35,6 +35,7 @@ class Rows:
     # None where each row stands alone.
     people: np.ndarray | None = None
     source: TableRows | None = None  # `take` drops it, since what is taken may be sent to another process
+    lines: np.ndarray | None = None  # where each row is in the user's table, or else its number among all rows
 
     def __len__(self) -> int:
         return len(self.y)

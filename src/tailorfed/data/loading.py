@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from tailorfed.data.synthetic.partition_spec import parse_partition
 from tailorfed.data.synthetic.partitions import DEFAULT_CLIENTS
 from tailorfed.data.synthetic.partitions import partition as divide_examples
 from tailorfed.errors import InputError
-from tailorfed.option_names import python_api
+from tailorfed.option_names import given_keywords, python_api
 from tailorfed.tasks import Task, find_task, register_task
 
 
@@ -47,6 +47,30 @@ def load(
     val_share: float | None = None,
     partition: str | None = None,
     clients: int | None = None,
+    dictionary: str | Path | None = None,
+    categorical: str | Sequence[str] | None = None,
+    numeric: str | Sequence[str] | None = None,
+    text: str | Sequence[str] | None = None,
+    missing: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] | None = None,
+    rename: str | Sequence[str] | None = None,
+    recode: str | Sequence[str] | None = None,
+    scale: str | Sequence[str] | None = None,
+    confirm: str | Sequence[str] | None = None,
+    sheet: str | int | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    date_order: Literal["dmy", "mdy"] | None = None,
+    window: int | None = None,
+    stride: int | None = None,
+    recording: str | None = None,
+    max_gap: float | None = None,
+    image_size: int | None = None,
+    tokens: bool | None = None,
+    data_dir: str | Path | None = None,
+    partition_seed: int | None = None,
+    min_cell: int | None = None,
     **options: Any,
 ) -> Dataset:
     """Reads labelled data that belongs to several clients, ready for `tailorfed.run`.
@@ -74,9 +98,8 @@ def load(
         partition: Divides data that has no clients: "iid", "dirichlet:0.1", "labels:2", "groups:5", "quantity:0.5",
             "shift:0.5", or several joined with "+".
         clients: How many clients the partition makes. 20 unless given.
-        **options: The other fields of `DataOptions`, such as `categorical`, `missing`, `image_size`, `tokens`,
-            `dictionary`, `data_dir` and `partition_seed`. With `window`, a table's rows are a sensor's samples, and
-            `stride`, `recording` and `max_gap` apply.
+        **options: Only there so that a misspelled keyword gets advice. The keywords that are not described here are
+            the command line's options. None stands for the default.
 
     Raises:
         InputError: The data or an option cannot be used. The message says where, and how to mend it.
@@ -88,21 +111,8 @@ def load(
         >>> list(load(visits, client="hospital", target="readmitted").clients)
         ['basel', 'bern']
     """
-    chosen = parse_options(
-        client=client,
-        target=target,
-        task=None if task is None else register_task(task),
-        drop=drop,
-        names=names,
-        split_column=split_column,
-        group=group,
-        time=time,
-        test_share=test_share,
-        val_share=val_share,
-        partition=partition,
-        clients=clients,
-        **options,
-    )
+    options |= given_keywords(locals(), DataOptions.model_fields)
+    chosen = parse_options(**options | {"task": None if task is None else register_task(task)})
     if chosen.partition is not None:
         parse_partition(chosen.partition)  # before a slow read or a download
     paths = chosen.model_dump(include={"data_dir", "dictionary"}, exclude_none=True)

@@ -46,7 +46,7 @@ def read_new_rows(source: Any, schema: Schema, *, labelled: bool = False) -> New
     """Returns the model's inputs for rows in the form that was trained on.
 
     Args:
-        source: A path, a DataFrame or arrays.
+        source: A path, a DataFrame or arrays. A table may also be a dict by column, or a list of such dicts.
         schema: The run's schema.
         labelled: Also read the target, if the source is a table or a recording.
     """
@@ -74,8 +74,12 @@ def read_new_rows(source: Any, schema: Schema, *, labelled: bool = False) -> New
 
 
 def _from_table(source: Any, encoder: TableEncoder, schema: Schema, labelled: bool) -> NewRows:
+    from tailorfed.data.read.tables.plain_row import as_frame, read_plain_row
     from tailorfed.data.read.tables.predict import read_for_prediction
 
+    if isinstance(source, Mapping) and not labelled and (row := read_plain_row(source, encoder, schema.client_column)):
+        return NewRows(row.x, row.client)
+    source = as_frame(source)
     is_path = isinstance(source, Path)
     if not (
         is_frame(source) or (is_path and source.suffix.lower() not in (".npz", ".npy") and not is_image(source.name))

@@ -75,6 +75,7 @@ def as_examples(origin: str, table: Table) -> Examples:
         time=table.time,
         dated=table.dated,
         time_column=table.time_column,
+        lines=table.lines,
         people=table.people,
         group_column=table.group_column,
         are_lookalikes=table.are_lookalikes,

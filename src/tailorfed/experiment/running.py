@@ -7,9 +7,9 @@ import shutil
 import sqlite3
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tailorfed.core.contract.capabilities import capability
 from tailorfed.core.contract.method import Method
@@ -28,8 +28,10 @@ from tailorfed.experiment.planning.client_models import ClientModels, Models
 from tailorfed.experiment.planning.protecting import within_protection
 from tailorfed.experiment.planning.resources import name_of_profiles, name_of_public
 from tailorfed.experiment.planning.tuning import apply_changes
+from tailorfed.experiment.results.explaining import keep_explanations
 from tailorfed.experiment.results.result import Result
 from tailorfed.experiment.results.stored_run import StoredRun
+from tailorfed.experiment.settings.options import RunOptions
 from tailorfed.experiment.settings.settings import Settings, parse_settings
 from tailorfed.experiment.training import provenance
 from tailorfed.experiment.training.comparison import Comparison
@@ -37,7 +39,7 @@ from tailorfed.experiment.training.leaving_out import add_left_out
 from tailorfed.experiment.training.stored_code import trust_cluster
 from tailorfed.experiment.training.trials import add_trials
 from tailorfed.models.build import is_builtin
-from tailorfed.option_names import python_api
+from tailorfed.option_names import given_keywords, python_api
 from tailorfed.store.files import write_json
 from tailorfed.store.frozen import write_frozen
 from tailorfed.store.models import ModelWriter
@@ -54,10 +56,58 @@ def run(
     methods: Methods | None = None,
     *,
     model: Models = "mlp",
+    client_model: Mapping[str, str] | None = None,
     out: str | os.PathLike[str] | None = None,
     set: Mapping[str, Any] | None = None,
     public: Any = None,
     quiet: bool = False,
+    head: str | Sequence[str] | None = None,
+    rounds: int | None = None,
+    budget: float | None = None,
+    epochs: int | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    optimizer: Any = None,
+    weight_decay: float | None = None,
+    clip: float | None = None,
+    augment: Literal["faug", "data-sharing"] | None = None,
+    seed: int | None = None,
+    sample: int | None = None,
+    schedule: Literal["fedasync", "fedbuff", "hierfavg"] | None = None,
+    profiles: Any = None,
+    deadline: float | None = None,
+    quorum: float | None = None,
+    repeats: int | None = None,
+    metric: str | None = None,
+    eval_every: int | None = None,
+    baselines: bool | None = None,
+    show_small_clients: bool | None = None,
+    new_clients: float | str | Sequence[str] | None = None,
+    shots: int | Sequence[int] | None = None,
+    adapt_rounds: int | None = None,
+    fgsm: float | Sequence[float] | None = None,
+    secure_sum: bool | None = None,
+    encrypt: bool | None = None,
+    min_members: int | None = None,
+    threshold: float | None = None,
+    dp_epsilon: float | None = None,
+    dp_delta: float | None = None,
+    dp_level: Literal["client", "row"] | None = None,
+    dp_clip: float | None = None,
+    dp_rounds: int | None = None,
+    aggregate: Literal["mean", "clipped-mean", "median", "trimmed-mean"] | None = None,
+    trim: float | None = None,
+    max_update: float | None = None,
+    bad_members: float | str | Sequence[str] | None = None,
+    attack: Literal["flip-labels", "scale-update"] | None = None,
+    attack_scale: float | None = None,
+    runtime: Literal["local", "ray"] | None = None,
+    ray_address: str | None = None,
+    ray_workers: int | None = None,
+    device: str | None = None,
+    executor: Literal["auto", "reference"] | None = None,
+    threads: int | None = None,
     **options: Any,
 ) -> Result:
     """Trains the methods and the baselines `local` and `fedavg`, and finds who gains over training alone.
@@ -67,15 +117,13 @@ def run(
         methods: Names or instances. By default auto.
         model: "linear", "mlp", "mlp:400,100", "cnn", a `torch.nn.Module`, a function that makes one, or
             "module:factory". For different models, a list that is dealt out in turn, or a dict by client.
+        client_model: Other models for some clients, by name.
         out: The run folder, which must be new or empty. Without it the run lasts as long as the result does.
         set: Methods' settings, such as `{"ditto.lam": 0.1}`. A list of values trains one variant for each.
         public: Rows that every client may see, for methods that need them.
         quiet: Print nothing.
-        **options: The command's other options, such as `rounds`, `budget`, `epochs`, `batch_size`, `lr`,
-            `optimizer`, `sample`, `seed`, `repeats`, `metric`, `eval_every`, `baselines`, `head`, `executor`, `device`,
-            `runtime`, `ray_address`, `ray_workers`, `profiles`, `schedule`, `augment`, `deadline`, `quorum`,
-            `new_clients`, `shots`, `adapt_rounds`, `fgsm`, `secure_sum`, `encrypt`, `dp_epsilon`, `dp_level`,
-            `aggregate` and `bad_members`.
+        **options: Only there so that a misspelled keyword gets advice. The keywords that are not described here are
+            the command line's options. None stands for the default.
 
     Raises:
         InputError: Something cannot be used as given. Nothing has been trained or written.
@@ -87,9 +135,10 @@ def run(
         >>> tailorfed.run(data, [tailorfed.methods.Ditto(lam=0.5)], model="linear", **options).best_method
         'ditto'
     """
+    options |= given_keywords(locals(), RunOptions.model_fields.keys() - {"public"})
     if not isinstance(data, Dataset):
         raise InputError(f"run takes what tailorfed.load returns, not a {type(data).__name__}. Load it first.")
-    models = ClientModels.of(model, options.pop("client_model", None))
+    models = ClientModels.of(model, client_model)
     options["profiles"] = name_of_profiles(options.get("profiles"))
     settings = parse_settings(options)
     trust_cluster(settings.machine.ray_address)
@@ -190,6 +239,9 @@ def train_and_report(comparison: Comparison, folder: RunFolder, display: Display
 
 
 def open_result(comparison: Comparison, folder: RunFolder) -> Result:
-    """Returns the result of a run that has finished in this folder."""
+    """Returns the result of a run that has finished in this folder, which then has its explanations too."""
     public = {label: entry.public for label, entry in comparison.first.entries.items() if entry.public}
-    return Result(StoredRun(folder, comparison.specs, list(comparison.methods.values()), public))
+    stored = StoredRun(folder, comparison.specs, list(comparison.methods.values()), public)
+    stored.data = comparison.data
+    keep_explanations(stored, comparison.first.federation)
+    return Result(stored)

@@ -17,7 +17,7 @@ from torch import nn
 
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.export.description import Description, describe
+from tailorfed.export.description import CARD_FILE, Description, describe
 from tailorfed.export.destination import check_free, place
 from tailorfed.export.made_up_rows import made_up_rows
 from tailorfed.export.pipeline import Pipeline
@@ -41,6 +41,7 @@ def export_model(
     client: str,
     method: str,
     half_width: float | None = None,
+    card: str,
     may_hold_rows: bool = False,
 ) -> Path:
     """Writes a folder, or just the model if `path` ends in .onnx or .pt2. Nothing is kept unless it passes a check.
@@ -68,7 +69,7 @@ def export_model(
     description = describe(schema, format, client=client, method=method)
     if half_width is not None:
         description["half_width_90"] = half_width
-    model = _checked_model(module, schema, description)
+    model = _checked_model(module, schema, description, card)
     if named_format:
         place(path, model)
         return path
@@ -76,6 +77,7 @@ def export_model(
         MODEL_FILES[format]: model,
         DESCRIPTION_FILE: json.dumps(description, indent=1) + "\n",
         "README.txt": readme(description, holds_rows=holds_rows),
+        CARD_FILE: card,
         "predict.py": predict_script(description["data"]).text,
     }
     place(path, files)
@@ -94,7 +96,7 @@ def _need_onnx() -> None:
         ) from None
 
 
-def _checked_model(module: nn.Module, schema: Schema, description: Description) -> bytes:
+def _checked_model(module: nn.Module, schema: Schema, description: Description, card: str) -> bytes:
     format = description["runtime"]
     try:
         with _quiet(), torch.random.fork_rng(devices=[]):
@@ -105,9 +107,9 @@ def _checked_model(module: nn.Module, schema: Schema, description: Description) 
             if format == "onnx":
                 from tailorfed.export.onnx_file import onnx_file
 
-                content = onnx_file(pipeline, schema, description, example)
+                content = onnx_file(pipeline, schema, description, example, card)
             else:
-                content = torch_file(pipeline, description, example)
+                content = torch_file(pipeline, description, example, card)
             verify(content, module, schema, description, rows)
     except (MemoryError, OSError):
         raise

@@ -11,6 +11,7 @@ from tailorfed.export.heads import Head, heads_of
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FORMAT
 
 Description = dict[str, Any]
+CARD_FILE = "MODEL_CARD.md"
 
 
 def describe(schema: Schema, runtime: str, *, client: str, method: str) -> Description:

@@ -15,8 +15,8 @@ from tailorfed.data.encode.table_encoder import MISSING_CODE
 from tailorfed.data.names.spelling import category_key
 from tailorfed.data.read.files.cells import MISSING
 from tailorfed.data.schema import Schema
-from tailorfed.export.description import Description, typed_labels
 from tailorfed.export.heads import heads_of
+from tailorfed.export.description import CARD_FILE, Description, typed_labels
 from tailorfed.export.pipeline import Pipeline, trace
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, Arrays
 from tailorfed.export.table_encoding import Block, input_blocks
@@ -33,7 +33,7 @@ _TYPES = {
 }
 
 
-def onnx_file(pipeline: Pipeline, schema: Schema, description: Description, example: Arrays) -> bytes:
+def onnx_file(pipeline: Pipeline, schema: Schema, description: Description, example: Arrays, card: str) -> bytes:
     blocks = input_blocks(description)
     program = trace(pipeline, tuple(_example_block(block, example) for block in blocks))
     converted = torch.onnx.export(program, dynamo=True, opset_version=_OPSET, verbose=False)
@@ -63,7 +63,7 @@ def onnx_file(pipeline: Pipeline, schema: Schema, description: Description, exam
         model.opset_import.append(helper.make_opsetid("ai.onnx.ml", _ML_OPSET))
     _forget_origins(model)
     model.ir_version = _IR_VERSION
-    helper.set_model_props(model, {DESCRIPTION_FILE: json.dumps(description)})
+    helper.set_model_props(model, {DESCRIPTION_FILE: json.dumps(description), CARD_FILE: card})
     onnx.checker.check_model(model)
     return model.SerializeToString()
 

@@ -6,7 +6,7 @@ import textwrap
 from typing import Any
 
 from tailorfed.data.phrases import listed, shown
-from tailorfed.export.description import Description
+from tailorfed.export.description import CARD_FILE, Description
 from tailorfed.export.script import predict_script
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, MODEL_FILES
 
@@ -76,7 +76,8 @@ def readme(description: Description, *, holds_rows: bool) -> str:
     parts = [
         _wrap(
             f"The model of client {shown(description['client'])} for {shown(description['target'])}, trained by "
-            f"tailorfed with the method {shown(description['method'])}.{classes}{caution}"
+            f"tailorfed with the method {shown(description['method'])}.{classes}{caution} "
+            f"{CARD_FILE} says how it was trained and how well it does."
         ),
         "FROM A FILE",
         f"    pip install {libraries} {_PACKAGES[runtime]}\n    python predict.py {file} > predictions.csv",

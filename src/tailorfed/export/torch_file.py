@@ -10,7 +10,7 @@ import zipfile
 import torch
 from torch import Tensor, nn
 
-from tailorfed.export.description import Description
+from tailorfed.export.description import CARD_FILE, Description
 from tailorfed.export.pipeline import Pipeline, trace
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, Arrays
 from tailorfed.export.table_encoding import input_blocks
@@ -32,7 +32,7 @@ class _ByName(nn.Module):
         return self.pipeline(*blocks)
 
 
-def torch_file(pipeline: Pipeline, description: Description, example: Arrays) -> bytes:
+def torch_file(pipeline: Pipeline, description: Description, example: Arrays, card: str) -> bytes:
     tensors = {name: torch.tensor(values) for name, values in example.items()}
     if description["data"] == "table":
         program = trace(_ByName(pipeline, description), (tensors,))
@@ -45,7 +45,7 @@ def torch_file(pipeline: Pipeline, description: Description, example: Arrays) ->
                 for key in _ORIGINS:
                     node.meta.pop(key, None)
     file = io.BytesIO()
-    torch.export.save(program, file, extra_files={DESCRIPTION_FILE: json.dumps(description)})
+    torch.export.save(program, file, extra_files={DESCRIPTION_FILE: json.dumps(description), CARD_FILE: card})
     _refuse_pickles(file)
     return file.getvalue()
 

@@ -33,13 +33,19 @@ class Blend(nn.Module):
             self.register_buffer("target_scale", torch.ones(()))
         self.models = nn.ModuleDict(models)
         self.task = task
+        self.places: list[int] | None = None  # of the models that run; by default all do
         self.register_buffer("shares", torch.full((len(models),), 1 / len(models)))
         self.register_buffer("sharpness", torch.ones(()))
 
     def forward(self, x: Tensor) -> Tensor:
+        models = list(self.models.values())
+        shares = self.shares
+        if self.places is not None:
+            models = [models[place] for place in self.places]
+            shares = shares[self.places]
         # A copy for each, since a model may change its input in place.
-        each = [model(x.clone()).reshape(x.shape[0], 1, -1) for model in self.models.values()]
-        outputs = blended(self.task.expected(torch.cat(each, dim=1)), self.shares, self.sharpness, self.task)
+        each = [model(x.clone()).reshape(x.shape[0], 1, -1) for model in models]
+        outputs = blended(self.task.expected(torch.cat(each, dim=1)), shares, self.sharpness, self.task)
         return self.target_shift + self.target_scale * outputs if self.rescales else outputs
 
     def drop_unused(self) -> None:
@@ -61,6 +67,19 @@ class BlendArchitecture(Architecture):
         self.resizable = frozenset(
             f"{path}.{name}" for path, part in blend.named_modules() for name in getattr(part, "resizable", ())
         )
+        parts = self._module.named_modules()
+        self._blends = {f"{path}.shares".lstrip("."): part for path, part in parts if isinstance(part, Blend)}
+
+    def outputs(self, weights: Weights, x: Tensor) -> Tensor:
+        """Runs only the models that have a share."""
+        for name, blend in self._blends.items():
+            shares = weights[name].tolist()
+            blend.places = None if all(shares) else [place for place, share in enumerate(shares) if share]
+        try:
+            return super().outputs(weights, x)
+        finally:
+            for blend in self._blends.values():
+                blend.places = None
 
     def module(self, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
         """Returns the blend without the models that have no share."""

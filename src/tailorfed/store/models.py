@@ -67,6 +67,13 @@ class ModelWriter:
         write_json(self._folder / "index.json", index, indent=None)
 
 
+def write_model(folder: Path, weights: Weights) -> None:
+    """Stores one model."""
+    writer = ModelWriter(folder, 1)
+    writer.add(0, weights)
+    writer.close()
+
+
 class ModelReader:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -77,12 +84,14 @@ class ModelReader:
         return len(self._index["models"]) == 1
 
     def weights(self, client: int) -> Weights:
+        places = self._index["models"][self._index["model_of_client"][client]]
         tensors = {}
-        for name, (shard, key) in self._index["models"][self._index["model_of_client"][client]].items():
+        for shard in {shard for shard, _ in places.values()}:
             path = _shard_path(self._folder, int(shard))
             try:
                 with safe_open(path, "np") as file:
-                    tensors[without_compile_prefix(name)] = torch.tensor(file.get_tensor(key))
+                    here = {name: key for name, (its_shard, key) in places.items() if its_shard == shard}
+                    tensors |= {name: torch.tensor(file.get_tensor(key)) for name, key in here.items()}
             except (FileNotFoundError, SafetensorError) as error:
                 raise damaged(path, error) from None
-        return Weights(tensors)
+        return Weights({without_compile_prefix(name): tensors[name] for name in places})

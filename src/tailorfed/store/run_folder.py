@@ -92,3 +92,5 @@ class MethodFolder:
         self.checkpoint = path / "checkpoint.sqlite"
         self.outcome = path / "outcome.safetensors"
         self.models = path / "models"
+        self.shared = path / "shared"  # the model before any client has made it its own
+        self.explanations = path / "explanations.json"

@@ -9,6 +9,7 @@ import numpy as np
 
 from tailorfed.tasks import class_metrics
 from tailorfed.tasks.class_metrics import ACCURACY, AUC, BRIER, LOG_LOSS
+from tailorfed.tasks.effects import Effect, Response
 from tailorfed.tasks.metric import MeanMetric, Metric, group_means
 from tailorfed.tasks.task import TargetSummary, Task
 
@@ -112,6 +113,30 @@ class Classification(Task):
 
     def describe_proper_metric(self) -> str:
         return "the predicted probabilities (the Brier score)"
+
+    def explained(self, outputs: Tensor, target: TargetSummary) -> Tensor:
+        probabilities = self.decode(outputs, target)
+        return probabilities[:, 1:] if len(target.classes) == 2 else probabilities
+
+    def describe_explained(self, target: TargetSummary) -> str:
+        return f"the probability of {target.classes[1]!r}" if len(target.classes) == 2 else "a class's probability"
+
+    def effects(self, target: TargetSummary) -> tuple[Effect, ...]:
+        """Each class is compared with the first, on the rows of those two."""
+
+        def against_the_first(number: int) -> Effect:
+            return Effect(
+                "odds ratio",
+                f"{target.target!r}: {target.classes[number]} against {target.classes[0]}",
+                "logit",
+                lambda outputs: outputs[:, number] - outputs[:, 0],
+                lambda y: Response(np.where((y == number) | (y == 0), y == number, np.nan)),
+            )
+
+        return tuple(map(against_the_first, range(1, len(target.classes))))
+
+    def observed_columns(self, y: np.ndarray, target: TargetSummary, labels: Sequence[Any]) -> dict[str, Any]:
+        return {"observed": [labels[int(number)] for number in y]}
 
     def prediction_columns(self, values: np.ndarray, target: TargetSummary, labels: Sequence[Any]) -> dict[str, Any]:
         predicted = [labels[number] for number in values.argmax(axis=1)]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tailorfed.errors import InputError
+from tailorfed.tasks.effects import Effect, Response
 from tailorfed.tasks.metric import MeanMetric, Metric, group_means
 from tailorfed.tasks.task import TargetSummary, Task
 
@@ -117,6 +118,16 @@ class Regression(Task):
 
     def describe_proper_metric(self) -> str:
         return "squared errors"
+
+    def effects(self, target: TargetSummary) -> tuple[Effect, ...]:
+        slope = Effect(
+            "slope",
+            repr(target.target),
+            "identity",
+            lambda outputs: outputs[:, 0] * target.target_scale,
+            lambda y: Response(self.decode_targets(y, target)),
+        )
+        return (slope,)
 
     def decode(self, outputs: Tensor, target: TargetSummary) -> Tensor:
         values = outputs * target.target_scale + target.target_mean

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.tasks.effects import Effect
 from tailorfed.tasks.metric import MeanMetric, Metric, group_means
 
 if TYPE_CHECKING:
@@ -329,6 +330,28 @@ class Task(str, ABC):
     def describe_proper_metric(self) -> str:
         """Returns what a report says that the chance of gain goes by."""
         return f"the {self.proper_metric.label}"
+
+    # Explanations
+
+    def explained(self, outputs: Tensor, target: TargetSummary) -> Tensor:
+        """Returns the numbers whose changes `explain` measures, with a row for each row of outputs."""
+        return self.decode(outputs, target)
+
+    def describe_explained(self, target: TargetSummary) -> str:
+        """Returns what `explain` calls those numbers."""
+        return f"the predicted {target.target!r}"
+
+    def effects(self, target: TargetSummary) -> tuple[Effect, ...]:
+        """Returns the linear predictors for which `explain` gives ratios or slopes. By default there are none."""
+        return ()
+
+    def observed_columns(self, y: np.ndarray, target: TargetSummary, labels: Sequence[Any]) -> dict[str, Any]:
+        """Returns what happened, in the user's terms, to stand beside the `prediction_columns` of test rows."""
+        values = self.decode_targets(y, target)
+        if values is None:
+            return {"observed": list(y)}
+        digits = 6 - int(np.floor(np.log10(target.target_scale or 1)))  # `y` has the digits of float32
+        return {"observed": values.round(digits)}
 
     # Predictions
 

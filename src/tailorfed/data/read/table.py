@@ -48,6 +48,7 @@ class Table:
     group_column: str | None = None  # the column that names the person
     are_lookalikes: bool = False  # no column names the `people`, whose rows are only alike
     person_keys: np.ndarray | None = None  # uint64, a hash of each row's ID. Also where each client is one person
+    lines: np.ndarray | None = None  # each row's line in its file, or its label in a DataFrame's index
     not_inputs: tuple[str, ...] = ()  # the columns that name the person, and so are not among the features
     time_column: str | None = None  # where `time` is from
     seasons_only: tuple[str, ...] = ()  # dates among the features whose trend is no input, as later rows lie beyond it

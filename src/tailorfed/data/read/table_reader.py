@@ -177,6 +177,7 @@ class TableReader:
             time=None if roles.time is None else sortable(values[roles.time]),
             dated=roles.time is not None and self.kinds[roles.time] == "date",
             time_column=roles.time,
+            lines=raw.lines,
             notes=tuple(self._remarks.notes),
             warnings=tuple(self._remarks.warnings),
             reading=self.reading.model_copy(update=found),

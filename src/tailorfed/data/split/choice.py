@@ -34,12 +34,15 @@ class DrawnSplit:
     how: str  # completes "split ...", such as "in time order"
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    lines: np.ndarray | None = None  # for every row of a table
 
     def rows(self, part: Part, encoding: Encoding, y: np.ndarray) -> Rows:
         """Returns one of the `parts` as `Rows`."""
         rows, offsets = part
         source = None if encoding.table is None else TableRows(encoding.table, rows)
-        return Rows(encoding.take(rows), y[rows], offsets, None if self.people is None else self.people[rows], source)
+        people = None if self.people is None else self.people[rows]
+        lines = rows if self.lines is None else self.lines[rows]
+        return Rows(encoding.take(rows), y[rows], offsets, people, source, lines)
 
 
 def split_examples(examples: Examples, owners: Owners, options: DataOptions, seed: int) -> DrawnSplit:
@@ -69,7 +72,7 @@ def split_examples(examples: Examples, owners: Owners, options: DataOptions, see
     is_random = examples.split is None and examples.time is None and examples.splitter is None
     meaning = _meaning(examples, group, parts[TEST])
     description = SplitDescription(group, time, meaning, is_random, are_clients_people(examples))
-    return DrawnSplit(parts, people, description, _how(examples), tuple(notes), tuple(warnings))
+    return DrawnSplit(parts, people, description, _how(examples), tuple(notes), tuple(warnings), examples.lines)
 
 
 def split_member(examples: Examples, name: str, options: DataOptions, seed: int) -> DrawnSplit:

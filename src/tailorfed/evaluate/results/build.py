@@ -18,7 +18,7 @@ from tailorfed.evaluate.results.methods import FinishedMethod, MethodScores
 from tailorfed.evaluate.results.model import Results, RunInfo
 from tailorfed.evaluate.results.repeats import compare_with, summarize
 from tailorfed.evaluate.results.scorer import Scorer
-from tailorfed.evaluate.results.scores import Repeats
+from tailorfed.evaluate.results.scores import ClientScore, Repeats
 from tailorfed.evaluate.results.stored import as_plain_json
 from tailorfed.evaluate.selection import ALONE, RELATIVE_RANKING, Validation, validate
 from tailorfed.evaluate.statistics import chance
@@ -127,7 +127,17 @@ def _add_repeats(
             val=summarize(validations[name].scores),
             against_local=against_alone.get(name),
             against_best=against_best.get(name),
+            clients=[_client_scores(name, *pair) for pair in zip(repeats[1:], scorers[1:], strict=True)],
         )
+
+
+def _client_scores(name: str, repeat: Repeat, scorer: Scorer) -> dict[str, ClientScore]:
+    def outputs(label: str) -> np.ndarray | None:
+        outcome = repeat.outcomes.get(label)
+        return None if outcome is None or failure(outcome) else outcome.outputs_on_test(repeat.federation)
+
+    ours = outputs(name)
+    return {} if ours is None else scorer.scores(ours, None if name == ALONE else outputs(ALONE)).clients
 
 
 def _repeat_notes(repeats: list[Repeat]) -> list[str]:

@@ -141,3 +141,4 @@ class Repeats(StoredModel):
     val: ScoreOverRepeats
     against_local: PairedTest | None
     against_best: PairedTest | None
+    clients: list[dict[str, ClientScore]] | None = None  # for each repeat after the first; empty where it failed

@@ -102,17 +102,21 @@ def _columns(predictions: Predictions, schema: Schema, labels: Sequence[Any]) ->
     return columns | {f"{name}_input" if name in columns else name: column for name, column in kept.items()}
 
 
-def as_frame(predictions: Predictions, schema: Schema, source: Any) -> pd.DataFrame:
-    import pandas as pd
-
+def labels_as_given(schema: Schema) -> list[Any]:
+    """Returns the classes as text, numbers or truth values, as the training data had them."""
     read: dict[str, Callable[[str], Any]] = {
         "text": str,
         "integer": lambda label: int(label) if label.lstrip("+-").isdecimal() else int(float(label)),
         "float": lambda label: float(label.replace(",", ".")),
         "boolean": lambda label: label.lower() == "true",
     }
-    labels = [read[one.label_type](label) for one in schema.outcomes or [schema] for label in one.classes]
-    frame = pd.DataFrame(_columns(predictions, schema, labels))
+    return [read[one.label_type](label) for one in schema.outcomes or [schema] for label in one.classes]
+
+
+def as_frame(predictions: Predictions, schema: Schema, source: Any) -> pd.DataFrame:
+    import pandas as pd
+
+    frame = pd.DataFrame(_columns(predictions, schema, labels_as_given(schema)))
     return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) and len(source) == len(frame) else frame
 
 

@@ -19,16 +19,22 @@ from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.results.table import results_table
 from tailorfed.experiment.output import prediction
 from tailorfed.experiment.output.reporting import load_results, parse_results, save_figures
+from tailorfed.experiment.results import explaining
+from tailorfed.experiment.results.explanation import Explanation
+from tailorfed.experiment.results.run_rows import Data, predictions_for_test_rows
 from tailorfed.experiment.results.stored_run import StoredRun
 from tailorfed.models.pruning import without_pruned_units
 from tailorfed.models.units import in_target_units
 from tailorfed.option_names import python_api
+from tailorfed.report.notebook import results_figure, results_html
 from tailorfed.report.terminal import print_summary
 from tailorfed.report.verdict import verdict
+from tailorfed.report.wording import featured_method
 from tailorfed.user_code.trust import only_trusted_code
 
 if TYPE_CHECKING:
     import pandas as pd
+    from plotly.graph_objects import Figure
 
 
 class Result:
@@ -56,6 +62,9 @@ class Result:
     def __repr__(self) -> str:
         return f"<Result in {self.path}: {verdict(self._typed_results)}>"
 
+    def _repr_html_(self) -> str | None:
+        return results_html(self._typed_results)
+
     @property
     def new_clients(self) -> tuple[str, ...]:
         return self.stored.new_clients
@@ -65,8 +74,52 @@ class Result:
         print_summary(self._typed_results, Console())
 
     def table(self) -> pd.DataFrame:
-        """Returns the scores, with one row for each client and method."""
+        """Returns the scores, with one row for each repeat, client and method."""
         return results_table(self._typed_results)
+
+    @python_api
+    def plot(self, kind: str = "gains", method: str | None = None) -> Figure:
+        """Returns a Plotly figure, which a notebook shows and `write_html` saves.
+
+        Args:
+            kind: "gains" over training alone or test "scores", each by client, or the methods' learning "curves".
+            method: Whose gains or scores; by default the best method but for training alone.
+        """
+        from plotly.graph_objects import Figure
+
+        label = self.stored.label(method or featured_method(self._typed_results))
+        return Figure(results_figure(self._typed_results, kind, label))
+
+    @python_api
+    def test_predictions(self, method: str | None = None, *, data: Data = None) -> pd.DataFrame:
+        """Returns the first repeat's test rows, with the columns of `predict` and what was `observed`.
+
+        The index is that of the DataFrame that was loaded, a file's line numbers, or the rows' numbers in arrays.
+
+        Args:
+            method: The method whose models predicted; by default `best_method`.
+            data: What `load` returned, or its source, if the run's rows are neither in memory nor where they were.
+        """
+        return predictions_for_test_rows(self.stored, method, data)
+
+    @python_api
+    def explain(
+        self,
+        client: str | None = None,
+        method: str | None = None,
+        *,
+        data: Data = None,
+        show_small_clients: bool = False,
+    ) -> Explanation:
+        """Returns which columns a model goes by, how it differs from the shared one, and a linear model's ratios.
+
+        Args:
+            client: The client whose model is explained on its own rows. By default all are, on all rows.
+            method: The method whose models they are; by default `best_method`.
+            data: As for `test_predictions`. What the run has worked out already needs no rows.
+            show_small_clients: Also give figures that describe fewer than 5 people.
+        """
+        return Explanation(explaining.explain(self.stored, client, method, data, show_small_clients))
 
     @python_api
     def model(self, client: str, method: str | None = None) -> nn.Module:
@@ -107,7 +160,8 @@ class Result:
         A regression also has `lower_90` and `upper_90`, the ends of a 90% prediction interval.
 
         Args:
-            rows: A path, a DataFrame or an array, in the form that was trained on.
+            rows: A path, a DataFrame or an array, in the form that was trained on. For a table, one row may be a dict
+                by column, which is the quickest, and several a list of dicts.
             client: The client whose model predicts all rows. By default each row's client is read from the row.
             method: The method whose models predict; by default `best_method`.
             keep: Columns of `rows` to copy to the result, such as an ID.
@@ -184,6 +238,7 @@ class Result:
             client=name,
             method=label,
             half_width=self.stored.half_width(number, method),
+            card=explaining.card_of(self.stored, number, label),
             may_hold_rows=self.stored.settings.data.min_cell == 1,
         )
 

@@ -17,8 +17,10 @@ from tailorfed.core.contract.method import Method
 from tailorfed.core.contract.predictor import LoadsPredictor, NetworkPredictor, Predictor
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.plan import adapt_model
+from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.kept_columns import read_kept_columns
+from tailorfed.data.dataset import Dataset
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
@@ -36,6 +38,8 @@ from tailorfed.store.models import ModelReader
 from tailorfed.store.new_clients import AdaptedModel, adapted_models
 from tailorfed.store.run_folder import RunFolder
 from tailorfed.user_code.trust import only_trusted_code
+
+_KEPT_BYTES = 128 * 2**20  # of the predictors that stay in memory
 
 
 class StoredRun:
@@ -68,6 +72,9 @@ class StoredRun:
         self._given_methods = methods
         self.public = public or {}
         self._adapted: list[AdaptedModel] | None = None  # read when first needed
+        self.data: Dataset | None = None  # what was trained on, if it is still in memory
+        self._predictors: dict[tuple[str, int], Predictor] = {}
+        self._kept_bytes = 0
         self._readers: dict[str, ModelReader] = {}
         self._architectures: dict[tuple[str, int], Architecture] = {}
 
@@ -78,6 +85,7 @@ class StoredRun:
     def forget_new_clients(self) -> None:
         """Has the list of new clients read again, after one was added."""
         self._adapted = None
+        self._predictors.clear()
 
     def predict(
         self, rows: Any, client: str | None, method: str | None, keep: Sequence[str] = ()
@@ -90,7 +98,8 @@ class StoredRun:
             number = prediction.client_of_file(Path(rows), everyone)
         if number is None and new.client is not None:
             self._refuse_held_out(new.client)
-        Display(quiet=False).say(new.notes)
+        if new.notes:
+            Display(quiet=False).say(new.notes)
 
         widths = {}
 
@@ -99,7 +108,7 @@ class StoredRun:
             used = self.label_for(one, method)
             if used != label:
                 Display(quiet=False).say([f"The model of {everyone[one]!r} is from {used}, with which it was adapted."])
-            return self.predictor(one, used)
+            return self.kept_predictor(one, used)
 
         predicted = prediction.predict(new, number, everyone, self.schema, predictor_of)
         if keep:
@@ -160,13 +169,34 @@ class StoredRun:
 
     def predictor(self, client: int, method: str | None) -> Predictor:
         label = self.label_for(client, method)
-        entry = self.manifest["methods"][label]
-        if not entry.get("loads_predictor"):
+        if not self.manifest["methods"][label].get("loads_predictor"):
             return NetworkPredictor(*self.network(client, method))
+        return self._loaded(label, self._weights(client, label))
+
+    def kept_predictor(self, client: int, label: str) -> Predictor:
+        """Returns the predictor, which is read from the disk only once while there is room."""
+        key = (label, client)
+        if key not in self._predictors:
+            if self._kept_bytes > _KEPT_BYTES:
+                self._predictors.clear()
+                self._kept_bytes = 0
+            self._predictors[key] = self.predictor(client, label)
+            self._kept_bytes += size_in_bytes(self._predictors[key].weights)
+        return self._predictors[key]
+
+    def shared_predictor(self, label: str) -> Predictor:
+        """Returns the method's shared model, which the run must have stored."""
+        weights = ModelReader(self.folder.method(list(self.results["methods"]), label).shared).weights(0)
+        if self.manifest["methods"][label].get("loads_predictor"):
+            return self._loaded(label, weights)
+        return NetworkPredictor(self.network(0, label)[0], weights)
+
+    def _loaded(self, label: str, weights: Weights) -> Predictor:
+        entry = self.manifest["methods"][label]
         loader = capability(self.method(label), LoadsPredictor)
         if loader is None:
             raise InputError(f"{label} is not the method that was trained: it has no load_predictor. Give that one.")
-        return loader.load_predictor(self._weights(client, label), Problem(**entry["problem"]))
+        return loader.load_predictor(weights, Problem(**entry["problem"]))
 
     def _weights(self, client: int, label: str) -> Weights:
         if client >= len(self.clients):

@@ -86,6 +86,14 @@ class StreamResult(Result):
     def __repr__(self) -> str:
         return f"<Stream in {self.path}: {stream_words.headline(self.stored.typed_results)}>"
 
+    def _repr_html_(self) -> None:
+        """Has a notebook show the text."""
+
+    @python_api
+    def plot(self, kind: str = "gains", method: str | None = None) -> Any:
+        """Raises `InputError`, since a stream has no test rows to plot."""
+        raise InputError(f"A stream's charts are in its report, {self.stored.folder.report}.")
+
     @property
     def alarms(self) -> list[dict[str, Any]]:
         """The alarms in time order, each with `client`, `time`, `kind`, `row`, `since` and `evidence`."""

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tailorfed.core.contract.method import Method
 from tailorfed.core.planning.refusals import Feature
@@ -44,14 +44,17 @@ from tailorfed.experiment.streams.settings import (
 from tailorfed.experiment.streams.setup import StreamRequest, StreamSetup, fixed_settings
 from tailorfed.experiment.streams.simulation import simulated_stream
 from tailorfed.experiment.training.stored_code import check_cluster, register_stored_task, trust_cluster
-from tailorfed.option_names import python_api
+from tailorfed.option_names import given_keywords, python_api
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.files import check_format, write_atomically, write_json
 from tailorfed.store.frozen import write_frozen
 from tailorfed.store.run_folder import RunFolder
 from tailorfed.streams.checkpoint import StreamCheckpoint, read_progress
 from tailorfed.streams.source import check_earlier_rows
+from tailorfed.tasks import Task
 from tailorfed.user_code.importing import IN_MEMORY
+
+_OPTIONS = {*DataOptions.model_fields, *StreamOptions.model_fields, *RUN_OPTIONS} - {"public"}
 
 
 @python_api
@@ -60,10 +63,93 @@ def stream(
     methods: Any = None,
     *,
     model: Models = "mlp",
+    client_model: Mapping[str, str] | None = None,
     out: str | os.PathLike[str] | None = None,
     set: Mapping[str, Any] | None = None,
     public: Any = None,
     quiet: bool = False,
+    client: str | None = None,
+    target: str | None = None,
+    task: str | Task | type[Task] | None = None,
+    split_column: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    dictionary: str | Path | None = None,
+    drop: str | Sequence[str] | None = None,
+    names: str | Sequence[str] | None = None,
+    categorical: str | Sequence[str] | None = None,
+    numeric: str | Sequence[str] | None = None,
+    text: str | Sequence[str] | None = None,
+    missing: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] | None = None,
+    rename: str | Sequence[str] | None = None,
+    recode: str | Sequence[str] | None = None,
+    scale: str | Sequence[str] | None = None,
+    confirm: str | Sequence[str] | None = None,
+    sheet: str | int | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    date_order: Literal["dmy", "mdy"] | None = None,
+    window: int | None = None,
+    stride: int | None = None,
+    recording: str | None = None,
+    max_gap: float | None = None,
+    image_size: int | None = None,
+    tokens: bool | None = None,
+    data_dir: str | Path | None = None,
+    partition: str | None = None,
+    clients: int | None = None,
+    partition_seed: int | None = None,
+    test_share: float | None = None,
+    val_share: float | None = None,
+    min_cell: int | None = None,
+    remedy: str | Sequence[str] | None = None,
+    detect: Literal["both", "inputs", "errors", "none"] | None = None,
+    error_detector: Literal["adwin", "ddm", "page-hinkley"] | None = None,
+    changes: str | Sequence[Any] | None = None,
+    period: int | None = None,
+    warm_up: int | None = None,
+    probes: int | None = None,
+    head: str | Sequence[str] | None = None,
+    epochs: int | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    optimizer: Any = None,
+    weight_decay: float | None = None,
+    clip: float | None = None,
+    augment: Literal["faug", "data-sharing"] | None = None,
+    seed: int | None = None,
+    sample: int | None = None,
+    schedule: Literal["fedasync", "fedbuff", "hierfavg"] | None = None,
+    profiles: Any = None,
+    deadline: float | None = None,
+    quorum: float | None = None,
+    metric: str | None = None,
+    baselines: bool | None = None,
+    show_small_clients: bool | None = None,
+    secure_sum: bool | None = None,
+    encrypt: bool | None = None,
+    min_members: int | None = None,
+    threshold: float | None = None,
+    dp_epsilon: float | None = None,
+    dp_delta: float | None = None,
+    dp_level: Literal["client", "row"] | None = None,
+    dp_clip: float | None = None,
+    dp_rounds: int | None = None,
+    aggregate: Literal["mean", "clipped-mean", "median", "trimmed-mean"] | None = None,
+    trim: float | None = None,
+    max_update: float | None = None,
+    bad_members: float | str | Sequence[str] | None = None,
+    attack: Literal["flip-labels", "scale-update"] | None = None,
+    attack_scale: float | None = None,
+    runtime: Literal["local", "ray"] | None = None,
+    ray_address: str | None = None,
+    ray_workers: int | None = None,
+    device: str | None = None,
+    executor: Literal["auto", "reference"] | None = None,
+    threads: int | None = None,
     **options: Any,
 ) -> StreamResult:
     """Follows each client's rows in time order: predicts them, watches for drift, and only then trains on them.
@@ -75,13 +161,13 @@ def stream(
             bounded memory.
         methods: Names or instances. By default fedavg, ditto and feddrift.
         model: As for `run`.
+        client_model: As for `run`.
         out: The run folder, which must be new or empty. Without it the stream lasts as long as the result does.
         set: Settings of methods and remedies, such as `{"replay.memory": 100}`.
         public: Rows that every client may see, for methods that need them.
         quiet: Print nothing.
-        **options: Those of `load`, with `time`; a stream's own, which are `remedy`, `detect`, `error_detector`,
-            `changes`, `period`, `warm_up` and `probes`; and those of `run`, such as `epochs`, `lr`, `sample`,
-            `secure_sum`, `aggregate`, `profiles` and `runtime`.
+        **options: Only there so that a misspelled keyword gets advice. The keywords that are not described here are
+            the command line's options. None stands for the default.
 
     Raises:
         InputError: Something cannot be used as given. Nothing has been trained or written.
@@ -96,12 +182,13 @@ def stream(
         >>> result.table()[["method", "n_test"]].values.tolist()
         [['fedavg', 64]]
     """
+    options |= given_keywords(locals(), _OPTIONS)
     reading = {name: options.pop(name) for name in DataOptions.model_fields if name in options}
     if reading and isinstance(data, Dataset):
         raise InputError(f"The data is loaded already, so give {some_of(list(reading))} to tailorfed.load.")
     if reading.get("dictionary"):
         raise InputError("A simulated stream takes no dictionary. Leave it out.")
-    models = ClientModels.of(model, options.pop("client_model", None))
+    models = ClientModels.of(model, client_model)
     settings, stream_settings = _parse_options(options)
     settings, stream_settings, chosen = _choose_methods(methods, set or {}, settings, stream_settings)
     trust_cluster(settings.machine.ray_address)

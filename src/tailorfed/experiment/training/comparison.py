@@ -49,7 +49,7 @@ from tailorfed.privacy.row_noise import with_noisy_rows
 from tailorfed.report.wording import counted, duration
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.frozen import read_frozen
-from tailorfed.store.models import ModelWriter
+from tailorfed.store.models import ModelWriter, write_model
 from tailorfed.store.outcomes import load_outcome, save_outcome
 from tailorfed.store.run_folder import MethodFolder, RunFolder
 from tailorfed.transports.ray import RemoteClients, start_ray
@@ -260,6 +260,9 @@ class Comparison:
                 outcome = run.outcome(writer.add if writer else None)
                 if writer:
                     writer.close()
+                    is_table = entry.federation.schema.inputs.kind == "table"
+                    if is_table and (shared := run.shared_model(entry, settings.machine.device)):
+                        write_model(place.shared, shared)
             except MethodError as error:
                 cause = " The bad members' updates may be the cause." if plan.scaling else ""
                 return Outcome(plan.method.settings(), error=f"{error}{cause}")

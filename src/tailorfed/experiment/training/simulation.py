@@ -9,11 +9,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tailorfed.clients.client_data import ClientData, PublicRows
+from tailorfed.clients.client_data import ClientData, PublicRows, to_client_data
 from tailorfed.clients.contract import Client, Downlink, ModelSink, PredictRequest
 from tailorfed.clients.diagnostics import ClientDiagnostics
 from tailorfed.clients.faults import MethodError
+from tailorfed.clients.shared_model import shared_model
 from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.federation import Federation
 from tailorfed.engine.engine import Engine
 from tailorfed.engine.schedules.choice import make_schedule
@@ -138,8 +141,7 @@ class SimulatedRun:
         state = self.state
         rounds = self.engine.state.round
         notes = (*plan.notes, *self.population.notes(), *self._notes_on_skipped_rounds())
-        turn = self.checkpoint.kept_round if state.best else state.turn
-        server = state.server_state if turn == state.turn else self.checkpoint.server(turn)
+        turn, server = self._selected()
         downlink = self.schedule.server.downlink(server, turn + 1)
         diagnostics = None
         if sink and self._client_data:  # every state is in the checkpoint, since the last round was saved
@@ -167,6 +169,18 @@ class SimulatedRun:
             simulated=self.population.simulated_totals(),
             needs_pooled=plan.method.needs_pooled,
         )
+
+    def shared_model(self, entry: PlannedMethod, device: str) -> Weights | None:
+        """Returns the shared model of the selected round, if the method has one."""
+        turn, server = self._selected()
+        client_data = to_client_data(entry.federation, entry.public, device)
+        return shared_model(self.plan, client_data, self.schedule.server.downlink(server, turn + 1), turn)
+
+    def _selected(self) -> tuple[int, Record]:
+        """Returns the selected turn, and the server's state after it."""
+        state = self.state
+        turn = self.checkpoint.kept_round if state.best else state.turn
+        return turn, state.server_state if turn == state.turn else self.checkpoint.server(turn)
 
     def _notes_on_skipped_rounds(self) -> list[str]:
         skipped = self.state.skipped_rounds

@@ -53,7 +53,7 @@ def _unseen_categories(column: CategoryColumn, values: pd.Series) -> list[str]:
     ]
 
 
-def _is_far(column: NumberColumn | DateColumn, numbers: np.ndarray) -> np.ndarray:
+def is_far(column: NumberColumn | DateColumn, numbers: np.ndarray) -> np.ndarray:
     """Marks the values that are far in all of the column's scalings. A long tail is near in the logarithmic one."""
     scalings = column.scalings if column.kind == "number" else tuple(filter(None, [column.trend]))
     far = np.full(len(numbers), bool(scalings))
@@ -70,7 +70,7 @@ def _is_far(column: NumberColumn | DateColumn, numbers: np.ndarray) -> np.ndarra
 
 
 def _far_values(column: NumberColumn | DateColumn, numbers: np.ndarray, name_row: Callable[[int], str]) -> list[str]:
-    rows = np.flatnonzero(_is_far(column, numbers)).tolist()
+    rows = np.flatnonzero(is_far(column, numbers)).tolist()
     if not rows:
         return []
 

@@ -16,6 +16,8 @@ from tailorfed.evaluate.results.build import build_results
 from tailorfed.evaluate.results.model import Results
 from tailorfed.experiment.output.protection_results import add_protection
 from tailorfed.experiment.output.reporting import write_report
+from tailorfed.experiment.results.explaining import keep_explanations
+from tailorfed.experiment.results.stored_run import StoredRun
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training import provenance
 from tailorfed.network.endings import outcome_of
@@ -24,7 +26,7 @@ from tailorfed.network.membership import Membership
 from tailorfed.network.protocol import Instruction
 from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.frozen import write_frozen
-from tailorfed.store.models import ModelWriter
+from tailorfed.store.models import ModelWriter, write_model
 from tailorfed.store.outcomes import save_outcome
 from tailorfed.store.run_folder import FORMAT, RunFolder
 
@@ -64,6 +66,8 @@ def write_results(
     )
     write_report(folder, results)
     write_json(folder.results, results.stored())
+    methods = [plan.method for plan in trainer.plans.values()]
+    keep_explanations(StoredRun(folder, None, methods), trainer.federation)
     return results
 
 
@@ -84,6 +88,8 @@ def _outcome(
             outcome = Outcome(outcome.settings, error=str(error))
         else:
             writer.close()
+            if shared := trainer.shared_model(label, instruction.parts[label], downs[label]):
+                write_model(place.shared, shared)
             slow = [f"A step ran on the slower reference executor: {why}." for why in trainer.clients[label].fallbacks]
             outcome = replace(outcome, val_outputs=val, test_outputs=test, notes=(*plan.notes, *slow))
             outcome = replace(outcome, pictures=pictures, shows=dict(plan.method.shows))

@@ -21,10 +21,12 @@ from tailorfed.clients.contract import (
 from tailorfed.clients.diagnostics import ClientDiagnostics
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.replies import each_reply, kept_apart
+from tailorfed.clients.shared_model import shared_model
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.tree import Flat, Tree, flatten, unflatten
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.federation import Federation
 from tailorfed.evaluate.tallies import Tallier
 from tailorfed.execute.job import Executor
@@ -135,3 +137,8 @@ class Trainer:
         request = PredictRequest(part.done, [0], Downlink.of(down), ["val", "test"], diagnostics.add)
         outputs = self.clients[label].predict(request)
         return outputs, diagnostics.pictures
+
+    def shared_model(self, label: str, part: Part, down: Record) -> Weights | None:
+        """Returns the team's shared model, if the method has one."""
+        downlink = Downlink.of(self.protections.opened(label, part, down))
+        return shared_model(self.plans[label], self._client_data, downlink, part.done)

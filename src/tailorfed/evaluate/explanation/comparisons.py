@@ -1,0 +1,103 @@
+"""The comparisons that ratios are given for, in the columns' own units, as differences of encoded inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tailorfed.data.schema import Schema
+from tailorfed.evaluate.explanation.importance import column_inputs
+
+if TYPE_CHECKING:
+    from tailorfed.data.encode.table_encoder import CategoryColumn, EncodedColumn, NumberColumn
+
+_DAYS_A_YEAR = 365.25
+_QUARTILE = 0.6745  # of a normal distribution
+
+
+@dataclass(frozen=True)
+class Comparison:
+    column: str
+    words: str
+    contrast: np.ndarray  # the difference that it makes to a row's inputs
+    sides: tuple[np.ndarray, ...]  # masks of the rows that it rests on, each of which needs enough people
+
+
+_Found = tuple[str, np.ndarray, tuple[np.ndarray, ...]]
+
+
+def comparisons(schema: Schema, x: np.ndarray, everyone: np.ndarray) -> list[Comparison]:
+    """Returns those of the rows `x`. The commonest category among the rows of `everyone` is the reference."""
+    inputs = schema.inputs
+    encoders = {column.name: column for column in inputs.columns} if inputs.kind == "table" else {}
+    found = []
+    for name, place in column_inputs(schema).items():
+        within: Iterator[_Found] | list[_Found] = []
+        if inputs.kind == "table":
+            within = _of_column(encoders[name], x[:, place], everyone[:, place], inputs.reading.units.get(name, ""))
+        elif place.stop - place.start == 1:
+            within = [("per 1", np.ones(1), _sides(x[:, place.start], np.ones(len(x), bool)))]
+        for words, difference, sides in within:
+            contrast = np.zeros(x.shape[1])
+            contrast[place.start : place.start + len(difference)] = difference
+            found.append(Comparison(name, words, contrast, sides))
+    return found
+
+
+def _of_column(column: EncodedColumn, x: np.ndarray, everyone: np.ndarray, unit: str) -> Iterator[_Found]:
+    if column.kind == "text":
+        return
+    if column.kind == "category":
+        yield from _of_categories(column, x, everyone)
+        return
+    sides = _sides(x[:, 0], x[:, -1] == 0 if column.flag_missing else np.ones(len(x), bool))
+    if column.kind == "date" and column.trend:
+        yield "per year", np.array([_DAYS_A_YEAR / column.trend.scale]), sides
+    elif column.kind == "number" and column.scalings:
+        yield *_of_number(column, everyone, f" {unit}".rstrip()), sides
+
+
+def _of_categories(column: CategoryColumn, x: np.ndarray, everyone: np.ndarray) -> Iterator[_Found]:
+    reference = column.fallback  # the team's commonest, unless it stands for the other values
+    if reference is None or reference >= len(column.values):
+        reference = int(everyone[:, : len(column.values)].sum(axis=0).argmax())
+    for at, value in enumerate(column.values):
+        if at != reference:
+            difference = np.zeros(len(column.values))
+            difference[[at, reference]] = 1, -1
+            yield f"{value} against {column.values[reference]}", difference, (x[:, at] > 0, x[:, reference] > 0)
+
+
+def _of_number(column: NumberColumn, everyone: np.ndarray, unit: str) -> tuple[str, np.ndarray]:
+    """Returns a step of a round size or, where the inputs are not linear in the column, two of its values."""
+    scaling = column.scalings[-1]
+    if scaling.knee is not None:
+        ends = scaling.knee * np.sinh(scaling.center + scaling.scale * np.array([-_QUARTILE, _QUARTILE]))
+        low, high = (_rounded(end, ends[1] - ends[0]) for end in ends)
+        difference = [np.diff(each.apply(np.array([low, high])))[0] for each in column.scalings]
+        return f"{high:,g} against {low:,g}{unit}", np.array(difference)
+    values = sorted(np.unique(everyone[everyone[:, 0] != 0, 0]).tolist(), key=abs)  # a missing one is 0
+    if len(values) == 2 and abs(values[1]) >= scaling.clip:  # a flag so rare that its input was clipped
+        usual = _rounded(scaling.center + scaling.scale * values[0], scaling.scale)
+        side = "above" if values[1] > 0 else "below"
+        return f"{side} {usual:,g} against {usual:,g}{unit}", np.diff(values)
+    step = 1 if 0.05 <= scaling.scale < 100 else 10.0 ** math.floor(math.log10(scaling.scale))
+    return f"per {step:,g}{unit}", np.array([step / scaling.scale])
+
+
+def _rounded(value: float, span: float) -> float:
+    return round(float(value), 1 - math.floor(math.log10(span))) or 0.0
+
+
+def _sides(inputs: np.ndarray, is_known: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Returns the rows that depart from the commonest value and, if the input has only two, those that have it."""
+    values, counts = np.unique(inputs[is_known], return_counts=True)
+    if not len(values):
+        return (is_known,)
+    is_commonest = inputs == values[counts.argmax()]
+    others = is_known & ~is_commonest
+    return (others, is_known & is_commonest) if len(values) <= 2 else (others,)
