@@ -115,7 +115,7 @@ def test_regression_answers_in_the_users_units():
 def test_variants_get_labels_and_repeats_get_a_test():
     result = tailorfed.run(load_visits(), "ditto", set={"ditto.lam": [0.1, 2]}, rounds=2, repeats=2, quiet=True)
     assert list(result.results["methods"]) == ["local", "fedavg", "ditto[lam=0.1]", "ditto[lam=2.0]"]
-    assert len(result.table()) == 4 * 3
+    assert len(result.table()) == 2 * 4 * 3
     second = tailorfed.run(
         load_visits(), Ditto(lam=2), rounds=2, seed=1, lr=result.results["run"]["settings"]["lr"], quiet=True
     )

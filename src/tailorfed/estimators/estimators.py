@@ -46,7 +46,7 @@ class _FederatedEstimator(BaseEstimator):
 
     def __init__(
         self,
-        method: Methods = "auto",
+        method: Methods | None = None,
         *,
         model: Models = "mlp",
         client: str | int | None = None,
@@ -142,7 +142,7 @@ class _FederatedEstimator(BaseEstimator):
         training = {name: getattr(self, name) for name in ("rounds", "epochs", "batch_size", "lr")}
         result = run(data, self.method, model=self.model, **training | {"seed": seed} | options)
         result.stored.label(None)  # raises if training failed
-        self._code = {"model": self.model, "methods": self.method}
+        self._code = {"model": self.model, "methods": self.method or ()}
         self.clients_ = np.array(result.clients, dtype=object)
         self.result_ = result
 
@@ -258,7 +258,7 @@ class FederatedRegressor(RegressorMixin, _FederatedEstimator):
     Name the clients with `clients=` in each call, which metadata routing passes on unasked, or with `client`.
 
     Keyword Args:
-        method: As the `methods` of `run`. Of several, the best on validation rows predicts.
+        method: As the `methods` of `run`, and so auto by default. Of several, the best on validation rows predicts.
         model: As for `run`.
         client: The column of X that names each row's client, by name or position. It is no input.
         rounds: Rounds of training; by default 30 to 100, by size.

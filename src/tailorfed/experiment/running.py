@@ -31,7 +31,7 @@ from tailorfed.experiment.planning.tuning import apply_changes
 from tailorfed.experiment.results.explaining import keep_explanations
 from tailorfed.experiment.results.result import Result
 from tailorfed.experiment.results.stored_run import StoredRun
-from tailorfed.experiment.settings.options import RunOptions
+from tailorfed.experiment.settings.options import AugmentName, RunOptions, ScheduleName
 from tailorfed.experiment.settings.settings import Settings, parse_settings
 from tailorfed.experiment.training import provenance
 from tailorfed.experiment.training.comparison import Comparison
@@ -71,10 +71,10 @@ def run(
     optimizer: Any = None,
     weight_decay: float | None = None,
     clip: float | None = None,
-    augment: Literal["faug", "data-sharing"] | None = None,
+    augment: AugmentName | None = None,
     seed: int | None = None,
     sample: int | None = None,
-    schedule: Literal["fedasync", "fedbuff", "hierfavg"] | None = None,
+    schedule: ScheduleName | None = None,
     profiles: Any = None,
     deadline: float | None = None,
     quorum: float | None = None,
@@ -108,6 +108,7 @@ def run(
     device: str | None = None,
     executor: Literal["auto", "reference"] | None = None,
     threads: int | None = None,
+    leave_one_out: bool | None = None,
     **options: Any,
 ) -> Result:
     """Trains the methods and the baselines `local` and `fedavg`, and finds who gains over training alone.

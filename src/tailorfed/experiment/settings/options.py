@@ -14,6 +14,8 @@ from tailorfed.data.options import Name, Names
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings.protection_options import ProtectionOptions
 
+AugmentName = Literal["faug", "data-sharing"]
+ScheduleName = Literal["fedasync", "fedbuff", "hierfavg"]
 DEFAULT_BATCH_SIZE = 16
 DEFAULT_SHOTS = (1, 5, 20)
 DEFAULT_ADAPT_ROUNDS = 50
@@ -78,7 +80,7 @@ class TrainingOptions(_Group):
     )
     weight_decay: float = Field(0.0, ge=0, description="Add this multiple of the weights to each gradient (0)")
     clip: float | None = Field(None, ge=0, description="Limit each gradient to this length; 0 for no limit")
-    augment: Literal["faug", "data-sharing"] | None = Field(
+    augment: AugmentName | None = Field(
         None, description="Give the methods, but not the baselines, the added rows of faug or data-sharing"
     )
     public: Name = Field(None, description="Rows that every client may see, for methods such as fedmd")
@@ -89,7 +91,7 @@ class SchedulingOptions(_Group):
     """Who takes part in a round, and how long the server waits."""
 
     sample: int | None = Field(None, ge=1, description="Clients that take part in a round; by default all")
-    schedule: Literal["fedasync", "fedbuff", "hierfavg"] | None = Field(
+    schedule: ScheduleName | None = Field(
         None, description="Put the methods, but not the baselines, on the schedule of fedasync, fedbuff or hierfavg"
     )
     profiles: Name = Field(

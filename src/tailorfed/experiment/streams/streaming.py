@@ -28,6 +28,7 @@ from tailorfed.experiment.planning.defaults import with_defaults
 from tailorfed.experiment.planning.features import check_options
 from tailorfed.experiment.planning.resources import check_runtime, name_of_profiles, name_of_public
 from tailorfed.experiment.planning.tuning import apply_changes
+from tailorfed.experiment.settings.options import AugmentName, ScheduleName
 from tailorfed.experiment.settings.settings import Settings, parse_settings
 from tailorfed.experiment.streams import planning
 from tailorfed.experiment.streams.defaults import default_methods
@@ -119,10 +120,10 @@ def stream(
     optimizer: Any = None,
     weight_decay: float | None = None,
     clip: float | None = None,
-    augment: Literal["faug", "data-sharing"] | None = None,
+    augment: AugmentName | None = None,
     seed: int | None = None,
     sample: int | None = None,
-    schedule: Literal["fedasync", "fedbuff", "hierfavg"] | None = None,
+    schedule: ScheduleName | None = None,
     profiles: Any = None,
     deadline: float | None = None,
     quorum: float | None = None,
@@ -150,6 +151,7 @@ def stream(
     device: str | None = None,
     executor: Literal["auto", "reference"] | None = None,
     threads: int | None = None,
+    leave_one_out: bool | None = None,
     **options: Any,
 ) -> StreamResult:
     """Follows each client's rows in time order: predicts them, watches for drift, and only then trains on them.
