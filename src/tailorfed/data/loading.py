@@ -71,6 +71,10 @@ def load(
     data_dir: str | Path | None = None,
     partition_seed: int | None = None,
     min_cell: int | None = None,
+    event: str | None = None,
+    exposure: str | None = None,
+    weight: str | None = None,
+    class_weight: str | None = None,
     **options: Any,
 ) -> Dataset:
     """Reads labelled data that belongs to several clients, ready for `tailorfed.run`.

@@ -15,8 +15,8 @@ from tailorfed.data.encode.table_encoder import MISSING_CODE
 from tailorfed.data.names.spelling import category_key
 from tailorfed.data.read.files.cells import MISSING
 from tailorfed.data.schema import Schema
-from tailorfed.export.heads import heads_of
 from tailorfed.export.description import CARD_FILE, Description, typed_labels
+from tailorfed.export.heads import heads_of
 from tailorfed.export.pipeline import Pipeline, trace
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, Arrays
 from tailorfed.export.table_encoding import Block, input_blocks

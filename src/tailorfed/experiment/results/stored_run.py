@@ -19,8 +19,8 @@ from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.plan import adapt_model
 from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.core.tensors.weights import Weights
-from tailorfed.data.kept_columns import read_kept_columns
 from tailorfed.data.dataset import Dataset
+from tailorfed.data.kept_columns import read_kept_columns
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean

@@ -152,6 +152,10 @@ def stream(
     executor: Literal["auto", "reference"] | None = None,
     threads: int | None = None,
     leave_one_out: bool | None = None,
+    event: str | None = None,
+    exposure: str | None = None,
+    weight: str | None = None,
+    class_weight: str | None = None,
     **options: Any,
 ) -> StreamResult:
     """Follows each client's rows in time order: predicts them, watches for drift, and only then trains on them.
