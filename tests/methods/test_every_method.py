@@ -38,6 +38,14 @@ VALUES = {
         "max_staleness": (0, 4),
         "rho": (0, 0.1),
     },
+    "fedadam": {"server_lr": (0.01, 0.1), "beta_1": (0.5, 0.9), "beta_2": (0.9, 0.99), "tau": (0.001, 0.01)},
+    "fedyogi": {"server_lr": (0.01, 0.1), "beta_1": (0.5, 0.9), "beta_2": (0.9, 0.99), "tau": (0.001, 0.01)},
+    "fedavgm": {"beta": (0.5, 0.9), "server_lr": (0.5, 1)},
+    "feddyn": {"alpha": (0.1, 1)},
+    "fedfomo": {"downloads": (1, 2), "explore": (0, 1), "set_apart": (0.2, 0.7)},
+    "fedpac": {"lam": (0.1, 1), "head_epochs": (1, 2)},
+    "knn-per": {"lam": (0.2, 0.5), "k": (1, 3), "scale": (0.1, 1), "memory": (3, 5)},
+    "moon": {"mu": (0.1, 1), "temperature": (0.5, 1)},
     "fedavg-ft": {"tune_epochs": (1, 2)},
     "fedbabu": {"tune_epochs": (1, 2)},
     "fedbuff": {"buffer": (1, 2), "server_lr": (0.5, 1), "max_staleness": (0, 4)},
@@ -129,6 +137,8 @@ NEEDS |= {("centralized", "k"): {"learner": "knn"}, ("centralized", "trees"): {"
 NEEDS |= {("faug", "scarce"): {"decoys": 0}, ("faug", "decoys"): {"scarce": 1}}
 NEEDS |= {("feddrift", "delta"): {"evidence": 0}, ("feddrift", "evidence"): {"delta": 0}}
 NEEDS |= {("feddrift", "models"): {"delta": 0, "evidence": 0}}
+NEEDS |= {("fedfomo", "explore"): {"downloads": 1}}
+NEEDS |= {("knn-per", setting): {"lam": 0.5} for setting in ("k", "scale", "memory")}
 REFUSED = {("mocha", "lr"), ("perfit", "offload")}  # or, as the latter, meant to leave the weights as they are
 REFUSED |= {("fedcp", "images"), ("auto", "edition")}
 REFUSED |= {("cda-fedavg", own) for own in ("lam", "margin", "memory", "rehearsals")}  # they act in a stream

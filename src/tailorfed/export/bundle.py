@@ -26,7 +26,6 @@ from tailorfed.export.script import predict_script
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, MODEL_FILES, import_onnxruntime, model_inputs
 from tailorfed.export.torch_file import torch_file
 from tailorfed.export.verification import verify
-from tailorfed.models.classical import Classical
 
 _FORMAT_OF_SUFFIX = {Path(file).suffix: format for format, file in MODEL_FILES.items()}
 _TRACED_ROWS = 5  # unlike the sizes that are checked, so that a size fixed by tracing is noticed
@@ -57,7 +56,7 @@ def export_model(
             f"{path} is not a name for the format {format}. "
             f"Give --format {named_format}, or end the name in {Path(MODEL_FILES[format]).suffix}."
         )
-    holds_rows = any(isinstance(part, Classical) for part in module.modules())
+    holds_rows = any(getattr(part, "holds_rows", False) for part in module.modules())
     if holds_rows and not may_hold_rows:
         raise InputError(
             f"The model of {method} holds training rows, or values of single rows, so it is not exported. Export "

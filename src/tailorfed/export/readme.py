@@ -46,7 +46,7 @@ _CORRECTED = (
     "The model takes the team's column names, spellings and units. predict.py turns yours into those, as "
     f'"mends" in {DESCRIPTION_FILE} says.'
 )
-_HOLDS_ROWS = " THE MODEL HOLDS TRAINING ROWS OF EVERY CLIENT, OR VALUES OF SINGLE ROWS. Guard it as you do the data."
+_HOLDS_ROWS = " THE MODEL HOLDS TRAINING ROWS, OR VALUES OF SINGLE ROWS. Guard it as you do the data."
 
 
 def readme(description: Description, *, holds_rows: bool) -> str:

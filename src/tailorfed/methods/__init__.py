@@ -35,6 +35,15 @@ from tailorfed.methods.fine_tuning.robust_fedml import RobustFedML
 from tailorfed.methods.input_shift.domain_adapt import DomainAdapt
 from tailorfed.methods.input_shift.domain_transform import DomainTransform
 from tailorfed.methods.local import Local
+from tailorfed.methods.shared_model.fedavgm import FedAvgM
+from tailorfed.methods.shared_model.fedadam import FedAdam
+from tailorfed.methods.shared_model.fedyogi import FedYogi
+from tailorfed.methods.shared_model.feddyn import FedDyn
+from tailorfed.methods.shared_model.moon import MOON
+from tailorfed.methods.personal_layers.lg_fedavg import LGFedAvg
+from tailorfed.methods.personal_layers.fedpac import FedPAC
+from tailorfed.methods.similar_clients.fedfomo import FedFomo
+from tailorfed.methods.personal_models.knn_per import KNNPer
 from tailorfed.methods.offloading.perfit import PerFit
 from tailorfed.methods.personal_layers.fedala import FedALA
 from tailorfed.methods.personal_layers.fedbn import FedBN
@@ -106,6 +115,15 @@ __all__ = [
     "HierFAVG",
     "HypCluster",
     "Local",
+    "FedAvgM",
+    "FedAdam",
+    "FedYogi",
+    "FedDyn",
+    "MOON",
+    "LGFedAvg",
+    "FedPAC",
+    "FedFomo",
+    "KNNPer",
     "Mapper",
     "Mean",
     "Method",

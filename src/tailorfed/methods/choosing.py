@@ -20,12 +20,18 @@ from tailorfed.core.tensors.weights import Weights
 def set_apart(c: ClientContext, share: float) -> tuple[np.ndarray, np.ndarray]:
     """Returns the training rows to fit on and those to judge on, the same in every round. A single row is both.
 
-    The run's validation rows are not used: a method that had fitted them would have an edge when methods are compared.
+    A person's rows stay on one side. The run's validation rows are not used: a method that had fitted them would have
+    an edge when methods are compared.
     """
-    count = len(c.train.y)
-    rows = keys.generator(c.training.seed, "set apart", c.client).permutation(count)
-    judged = min(max(round(share * count), 1), count - 1)
-    return (np.sort(rows[judged:]), np.sort(rows[:judged])) if count > 1 else (rows, rows)
+    rows = np.arange(len(c.train.y))
+    if len(rows) <= 1:
+        return rows, rows
+    has_people = c.people is not None and c.people.min() < c.people.max()
+    _, person = np.unique(c.people if has_people else rows, return_inverse=True)
+    count = int(person.max()) + 1
+    order = keys.generator(c.training.seed, "set apart", c.client).permutation(count)
+    is_judged = np.isin(person, order[: min(max(round(share * count), 1), count - 1)])
+    return rows[~is_judged], rows[is_judged]
 
 
 def numbers(model: Architecture, values: float | Sequence[float]) -> Tensor:

@@ -21,6 +21,8 @@ _NEVER = -1e4  # the logit of a class without training rows
 
 
 class Classical(nn.Module):
+    holds_rows = True
+
     def fit(self, x: np.ndarray, y: np.ndarray, seed: int) -> None:
         """`x` is [rows, features]."""
         raise NotImplementedError

@@ -165,7 +165,7 @@ class ClientContext(StepContext):
         self.round = round
         self.train = train
         self._public = public
-        self._people = people
+        self.people = people
 
     @property
     def public(self) -> Examples:
@@ -180,7 +180,7 @@ class ClientContext(StepContext):
 
     def are_enough_people(self, marks: Tensor) -> Tensor:
         """Returns, for each column of `marks` [training rows, cells], whether a figure of those rows may be sent."""
-        return torch.from_numpy(are_enough(marks.numpy(force=True), self._people)).to(marks.device)
+        return torch.from_numpy(are_enough(marks.numpy(force=True), self.people)).to(marks.device)
 
     def random(self, purpose: str) -> np.random.Generator:
         """Returns a generator that depends only on the seed, this client, the round and the purpose."""
