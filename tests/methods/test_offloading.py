@@ -21,6 +21,7 @@ from tailorfed.clients.offload.edge import EdgeLayers
 from tailorfed.core.contract.context import Problem
 from tailorfed.core.planning.plan import make_plan
 from tailorfed.core.planning.profiles import Profile
+from tailorfed.core.steps.lr_schedules import LrSchedule
 from tailorfed.core.tensors.keys import seeded_torch
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.tree import size_in_bytes
@@ -275,3 +276,13 @@ def test_the_device_refuses_a_malformed_reply():
 
     with pytest.raises(MethodError, match="'outputs' must be a tensor"):
         one_round(scenario_of(stack()), narrow, offload="tanh")
+
+
+@pytest.mark.parametrize("cut", [CUTS[0], "everything"])
+def test_an_edge_follows_the_schedule_of_step_sizes(cut):
+    class Half(LrSchedule):
+        def at(self, turn):
+            return 0.5
+
+    scheduled, _ = one_round(scenario_of(stack(), lr=0.2, lr_schedule=Half()), offload=cut)
+    assert_same(scheduled, one_round(scenario_of(stack(), lr=0.1), offload=cut)[0])

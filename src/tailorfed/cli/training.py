@@ -31,7 +31,10 @@ ClientModel = Annotated[list[str] | None, typer.Option(metavar="NAME=MODEL", hel
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in TOML; options override them")]
 DEMO_DATA: dict[str, Any] = {"partition": "dirichlet:1+shift:0.3", "clients": 20}
 DEMO_RUN: dict[str, Any] = {"rounds": 40, "budget": 400}
-MODEL_HELP = "linear, mlp, mlp:400,100, cnn, 3nn, har-cnn or module:factory. Repeat it to deal out different models"
+MODEL_HELP = (
+    "linear, mlp, mlp:400,100, cnn, resnet8, resnet18, 3nn, har-cnn or module:factory. Repeat it to deal out "
+    "different models"
+)
 
 
 @with_options(DataOptions, RunOptions)

@@ -61,18 +61,23 @@ class Engine:
     def step(self) -> None:
         """Plays one round and commits it. An asynchronous round of a real team takes a step for each reply."""
         self.transport.begin_step(self.state)
+        trains = self.is_training  # scores that arrive during the step may stall the methods
         with suppress(RoundAbandoned):  # nothing was updated, so the next step plays the round again
             for instructions in self._exchanges():
                 for result in self.transport.exchange(instructions):
                     self._apply(result)
             for result in self.transport.end_exchanges():
                 self._apply(result)
-            self._end_round_if_complete()
+            if trains:
+                self._end_round_if_complete()
         self.store.commit(self.state)
 
     @property
     def is_training(self) -> bool:
-        """Whether there are rounds left to train."""
+        """Whether there are rounds left to train. Methods that train in step go on until all have stalled."""
+        running = self._running()
+        if running and all(self._has_stalled(method_state) for _, _, method_state in running):
+            return False
         return self.rounds is None or self.state.round < self.rounds
 
     @property
@@ -132,7 +137,7 @@ class Engine:
     def _end_round_if_complete(self) -> None:
         running = self._running()
         complete = (schedule.is_round_complete(method_state) for _, schedule, method_state in running)
-        if not self.is_training or not all(complete):
+        if not all(complete):
             return
         round = self.state.round + 1
         for _, schedule, method_state in running:
@@ -142,9 +147,12 @@ class Engine:
 
     def _needs_scores(self, method_state: MethodState) -> bool:
         round = self.state.round
-        if self.validation is None or method_state.scored_round >= round:
+        if self.validation is None or method_state.scored_round >= round or self._has_stalled(method_state):
             return False
         return round % self.validation.every == 0 or round == self.rounds
+
+    def _has_stalled(self, method_state: MethodState) -> bool:
+        return self.validation is not None and self.validation.has_stalled(method_state)
 
     def _running(self) -> list[tuple[str, Schedule, MethodState]]:
         """Returns the label, schedule and state of each method that has not failed."""

@@ -18,11 +18,20 @@ _SETS_REMEMBERED = 32
 
 @dataclass(frozen=True)
 class Validation:
-    """How rounds are scored. The last round is always scored."""
+    """How rounds are scored. The last round is always scored, unless a method stops before it."""
 
     metric: str
     schema: Schema
     every: int = 1
+    patience: int | None = None  # scored rounds without a new best, after which a method stops
+
+    def has_stalled(self, state: MethodState) -> bool:
+        """Returns whether the method has used up its patience."""
+        if self.patience is None or state.best is None or len(state.curve) <= self.patience:
+            return False
+        return all(
+            point.val_loss is not None and point.round > state.best.round for point in state.curve[-self.patience :]
+        )
 
 
 def select_if_best(state: MethodState, scores: Scores, validation: Validation, plan: Plan) -> bool:

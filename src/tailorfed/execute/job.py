@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +18,9 @@ from tailorfed.core.steps.draws import Draws
 from tailorfed.core.steps.phase import Phase
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.stack import Stack
+
+Context = TypeVar("Context", bound=StepContext)
+LR_FACTOR_FIELD = "_lr_factor"  # of a job's `down`. As an input of the step, it needs no new compiling in each round.
 
 
 @dataclass(frozen=True)
@@ -75,12 +79,23 @@ class Job:
         """Calls the method's step, and returns the next work and the next per-row entries of the batch."""
         field = self.phase.per_row
         given = work if field is None else work.but(**{field: entries})
-        result = self.phase.step(given, down, batches[0] if len(batches) == 1 else tuple(batches), self.context)
+        down, c = with_scheduled_lr(down, self.context)
+        result = self.phase.step(given, down, batches[0] if len(batches) == 1 else tuple(batches), c)
         if not isinstance(result, Record):
             raise TypeError(f"a step must return the work, as in work.but(net=...), not {type(result).__name__}")
         if field is None:
             return result, None
         return Record(**{name: value for name, value in vars(result).items() if name != field}), getattr(result, field)
+
+
+def with_scheduled_lr(down: Record, c: Context) -> tuple[Record, Context]:
+    """Returns the message as the server sent it, and the context with the round's step size."""
+    if LR_FACTOR_FIELD not in vars(down):
+        return down, c
+    fields = dict(vars(down))
+    c = copy.copy(c)
+    c.training = c.training.with_lr_factor(fields.pop(LR_FACTOR_FIELD))
+    return Record(**fields), c
 
 
 class JobError(Exception):

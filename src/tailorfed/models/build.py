@@ -19,14 +19,20 @@ from tailorfed.core.model.signature import InputTensor, PickPrediction, UnpackIn
 from tailorfed.core.tensors.keys import derive_key, seeded_torch
 from tailorfed.core.tensors.weights import without_compile_prefix
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.models import builtin
+from tailorfed.models import builtin, resnet
 from tailorfed.models.eager import as_eager, refuse_scripted_head
 from tailorfed.models.probe import check_module, find_head, returns_several
 from tailorfed.user_code.importing import anchored, import_named
 
 ModelSpec: TypeAlias = str | nn.Module | Callable[..., nn.Module]
 MOST_BUILTIN_WEIGHTS = 500_000_000
-_NAMES = ("linear", "mlp", "cnn", "3nn", "har-cnn")
+_CONVOLUTIONAL = {
+    "cnn": builtin.cnn,
+    "har-cnn": builtin.har_cnn,
+    "resnet8": resnet.resnet8,
+    "resnet18": resnet.resnet18,
+}
+_NAMES = ("linear", "mlp", "3nn", *_CONVOLUTIONAL)
 
 
 def build_architecture(
@@ -133,7 +139,7 @@ def _make_builtin(spec: str, input_shape: tuple[int, ...], outputs: int) -> nn.M
             f"The model {spec!r} would have about {weights:,} weights; the limit is {MOST_BUILTIN_WEIGHTS:,}. "
             f"Choose narrower layers or smaller inputs."
         )
-    convolutional = {"cnn": builtin.cnn, "har-cnn": builtin.har_cnn}.get(name)
+    convolutional = _CONVOLUTIONAL.get(name)
     return convolutional(input_shape, outputs) if convolutional else builtin.mlp(input_shape, outputs, widths)
 
 

@@ -24,18 +24,23 @@ def mlp(input_shape: Sequence[int], outputs: int, widths: Sequence[int] = DEFAUL
     return nn.Sequential(OrderedDict(layers, head=nn.Linear(inputs, outputs)))
 
 
-def cnn(input_shape: Sequence[int], outputs: int) -> nn.Module:
-    """Returns two 5x5 convolutions (32, 64), each with ReLU and a 2x2 max-pool, and then a dense layer of 512."""
+def image_input(model: str, input_shape: Sequence[int]) -> tuple[dict[str, nn.Module], Sequence[int]]:
+    """Returns the layer that gives a grey image its one channel, if one is needed, and the shape after it."""
     layers: dict[str, nn.Module] = {}
     if len(input_shape) == 2:
         layers["channel"] = nn.Unflatten(1, (1, input_shape[0]))
         input_shape = (1, *input_shape)
     if len(input_shape) != 3 or min(input_shape[1:]) < 4:
         raise InputError(
-            f"The cnn needs images of at least 4 by 4, as [channels, height, width], but a row has the shape "
+            f"The {model} needs images of at least 4 by 4, as [channels, height, width], but a row has the shape "
             f"{list(input_shape)}. Use --model mlp, or reshape the data (channels come first)."
         )
-    channels, *sides = input_shape
+    return layers, input_shape
+
+
+def cnn(input_shape: Sequence[int], outputs: int) -> nn.Module:
+    """Returns two 5x5 convolutions (32, 64), each with ReLU and a 2x2 max-pool, and then a dense layer of 512."""
+    layers, (channels, *sides) = image_input("cnn", input_shape)
     padding = 0 if min(sides) >= 16 else 2  # smaller images would shrink to nothing
     for number, width in enumerate((32, 64), start=1):
         layers[f"conv{number}"] = nn.Conv2d(channels, width, 5, padding=padding)

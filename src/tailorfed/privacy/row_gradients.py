@@ -76,7 +76,7 @@ class SealedContext(StepContext):
             raise RowsNeededError("it has a loss of its own, which may couple the rows of a batch")
         self.gradients += 1
         params = net.params if only is None else net.params.only(only)
-        return self._gradient(net, params) + self.training.weight_decay * params, net
+        return self._gradient(net, params) + self.training.gradient_decay * params, net
 
     def _gradient(self, net: Net, params: Weights) -> Weights:
         return params.map(lambda tensor: torch.full_like(tensor, 0.01))

@@ -23,7 +23,7 @@ from tailorfed.core.steps.phase import Phase
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.stack import Stack
 from tailorfed.core.tensors.tree import flatten
-from tailorfed.execute.job import Executor, Job
+from tailorfed.execute.job import Executor, Job, with_scheduled_lr
 from tailorfed.privacy import accounting
 from tailorfed.privacy.row_gradients import (
     SEALED_ROWS,
@@ -122,6 +122,9 @@ class _PrivateTrainer(GroupTrainer):
     def _steps(
         self, caller: HookCaller, client: int, phase: Phase, work: Record, down: Record, c: SealedContext, steps: int
     ) -> Record:
+        down, scheduled = with_scheduled_lr(down, c)
+        training = c.training
+        c.training = scheduled.training  # on the context itself, since it counts the gradients that spend the budget
         try:
             for _ in range(steps):
                 work = private_step(phase, work, down, c)
@@ -129,6 +132,7 @@ class _PrivateTrainer(GroupTrainer):
             raise
         except Exception as error:
             raise caller.failure(client, error) from error
+        c.training = training
         return work
 
 

@@ -19,7 +19,7 @@ from tailorfed.core.steps.draws import client_key, draw_batches
 from tailorfed.core.steps.phase import Phase
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.stack import Stack, map_stacks
-from tailorfed.execute.job import Executor, Job, JobError
+from tailorfed.execute.job import LR_FACTOR_FIELD, Executor, Job, JobError
 
 
 class GroupTrainer:
@@ -44,7 +44,13 @@ class GroupTrainer:
             return group.having(state=state, reply=reply)
 
         started = caller.each(groups, _starter(method.begin, method.phases))
-        return caller.each(self.run_phases(caller, started), finish)
+        schedule = self.plan.training.lr_schedule
+        if schedule is None:
+            return caller.each(self.run_phases(caller, started), finish)
+        factor = Record(**{LR_FACTOR_FIELD: self._float_weight.new_tensor(schedule.at(caller.turn))})
+        trained = self.run_phases(caller, [_with_more_down(group, factor) for group in started])
+        pairs = zip(started, trained, strict=True)
+        return caller.each([group.having(work=done.records["work"]) for group, done in pairs], finish)
 
     def personalize(self, caller: HookCaller, groups: list[Group]) -> list[Group]:
         """Runs `personalize` and the adaptation. The "work" of the groups that it returns is the clients' models."""
@@ -146,6 +152,11 @@ class GroupTrainer:
             client = next(group.clients[error.lane] for group, job in jobs if job is error.job)
             cause = error if error.__cause__ is None else error.__cause__
             raise caller.failure(client, cause) from error.__cause__
+
+
+def _with_more_down(group: Group, more: Record) -> Group:
+    down = group.records["down"]
+    return group.having(down=Stack.of_fields(down.fields() | Stack.shared(more, down.size).fields(), down.size))
 
 
 def _starter(

@@ -20,7 +20,7 @@ from tailorfed.core.tensors.record import Net, Record
 from tailorfed.core.tensors.stack import Stack
 from tailorfed.core.tensors.tree import flatten, leaves
 from tailorfed.core.tensors.weights import Weights
-from tailorfed.execute.job import Executor, Job, JobError
+from tailorfed.execute.job import Executor, Job, JobError, with_scheduled_lr
 from tailorfed.models.offloading.cuts import find_cuts
 from tailorfed.models.offloading.placement import Placement
 
@@ -71,10 +71,14 @@ class OffloadingExecutor:
         away = net.weights.only(cut.edge_weights) if cut else net.weights
         number = list(find_cuts(model).possible).index(cut.layer) if cut else NO_CUT
         phase = self._placement.phase_number(job.phase)
-        edge.ask("begin", Record(phase=torch.tensor(phase), cut=torch.tensor(number), weights=away))
+        begin = Record(phase=torch.tensor(phase), cut=torch.tensor(number), weights=away)
+        _, context = with_scheduled_lr(job.down.row(lane), job.context)
+        if context.training.lr_schedule:
+            begin = begin.but(lr_factor=torch.as_tensor(context.training.lr_factor, dtype=torch.float64))
+        edge.ask("begin", begin)
         if cut:
             self._side = self._side or cut.device_side(model)
-            c = _DeviceContext(self._side, job.context, edge)
+            c = _DeviceContext(self._side, context, edge)
             part = Record(net=c.net(net.weights))
             split = replace(job, context=c)
             with seeded_torch(int(job.draws.keys[steps[0], 0])):

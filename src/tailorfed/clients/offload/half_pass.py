@@ -43,6 +43,6 @@ class HalfPass:
         training = self._training
         if other_square is not None:
             gradient = training.clipped(gradient, self.square + other_square)
-        if training.weight_decay:
-            gradient += training.weight_decay * self._net.params
+        if training.gradient_decay:
+            gradient += training.gradient_decay * self._net.params
         return gradient, self._net.but(buffers=self._buffers)

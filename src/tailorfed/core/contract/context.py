@@ -126,8 +126,8 @@ class StepContext:
             gradient = _gradient(loss(run) if loss else self.loss(run.outputs, batch), params, twice)
         if self.training.clip and not twice:
             gradient = self.training.clipped(gradient, gradient.dot(gradient))
-        if self.training.weight_decay:
-            gradient += self.training.weight_decay * (params if twice else net.params.only(params))
+        if self.training.gradient_decay:
+            gradient += self.training.gradient_decay * (params if twice else net.params.only(params))
         return gradient, params, run.buffers
 
 

@@ -40,7 +40,8 @@ def schedule_features(schedule: ScheduleSettings | None) -> Features:
 def check_schedule(schedule: ScheduleSettings, method: Method, context: ServerContext) -> None:
     """Refuses a method that cannot run on the schedule."""
     tried = {Feature.NOT_AN_UPDATE: lambda: _mean_that_the_server_lacks(schedule, method, context)}
-    refuse_conflicts({**declared_features(method), **schedule_features(schedule), **tried}, method.name)
+    asked = {Feature.LR_SCHEDULE: context.training.lr_schedule is not None}
+    refuse_conflicts({**declared_features(method), **schedule_features(schedule), **tried, **asked}, method.name)
 
 
 def _mean_that_the_server_lacks(schedule: ScheduleSettings, method: Method, context: ServerContext) -> str | None:

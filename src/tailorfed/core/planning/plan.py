@@ -9,7 +9,7 @@ import numpy as np
 
 from tailorfed.core.contract.context import Problem, ServerContext
 from tailorfed.core.contract.method import Method
-from tailorfed.core.contract.schedules import ScheduleSettings
+from tailorfed.core.contract.schedules import ScheduleSettings, Tiered
 from tailorfed.core.contract.uplink import Each, Mean, Sum
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.features import check_schedule
@@ -97,6 +97,8 @@ def make_plan(
         notes.append(f"This model is all head and no body, so {name} shares nothing and is training alone.")
     training = replace(training, lr=method.lr or training.lr)
     schedule = fit_schedule(method.schedule() or schedule, sample or problem.clients)
+    if training.lr_schedule and isinstance(schedule, Tiered):
+        training = replace(training, lr_schedule=replace(training.lr_schedule, turns_a_round=schedule.edge_rounds))
     if schedule:
         check_schedule(schedule, method, ServerContext(adapted[0], training, problem, 0))
     edge_of = assign_edges(schedule, profiles, problem.clients)

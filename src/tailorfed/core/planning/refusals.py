@@ -55,6 +55,7 @@ class Feature(Enum):
     TEAM_EDGES = "An edge server that combines its members' updates", "through an edge server"
     TEAM_EDGE_ROUNDS = "Several edge rounds in a real team", "for several edge rounds in a real team"
     SEVERAL_EDGE_ROUNDS = "Several edge rounds", "through edges for several rounds"
+    LR_SCHEDULE = "A schedule of step sizes", "with --lr-schedule"
     CLOCK = "Device profiles", "with --profiles"
     AUGMENTATION = "Augmentation", "with --augment"
     GRADIENT_ATTACK = "A gradient attack", "with --fgsm"
@@ -142,6 +143,12 @@ CONFLICTS = (
         Feature.ASYNCHRONOUS,
         (*_HIDING, Feature.EDGES),
         "that combines the updates of a whole round, and this schedule takes each update by itself",
+        "Use a synchronous method, without --schedule",
+    ),
+    Conflict(
+        Feature.LR_SCHEDULE,
+        (Feature.ASYNCHRONOUS,),
+        "the step size follows the round that a client trains in, and on this schedule a job belongs to no round",
         "Use a synchronous method, without --schedule",
     ),
     Conflict(

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from tailorfed.core.steps.optimizer_text import BUILT_IN_NAMES, split_name
-from tailorfed.core.steps.optimizers import SGD, Adam, Optimizer
+from tailorfed.core.steps.optimizers import SGD, Adam, AdamW, Optimizer
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.user_code.importing import IN_MEMORY, anchored, import_named, name_for_import
 
-BUILT_IN: dict[str, type[Optimizer]] = dict(zip(BUILT_IN_NAMES, (SGD, Adam), strict=True))
+BUILT_IN: dict[str, type[Optimizer]] = dict(zip(BUILT_IN_NAMES, (SGD, Adam, AdamW), strict=True))
 
 _last_given: dict[str, type[Optimizer]] = {}  # classes from memory, of which several may have one name
 

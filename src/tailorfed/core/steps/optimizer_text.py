@@ -6,7 +6,7 @@ import re
 
 from tailorfed.errors import InputError
 
-BUILT_IN_NAMES = ("sgd", "adam")
+BUILT_IN_NAMES = ("sgd", "adam", "adamw")
 _CALL = re.compile(r"(\w+|.*?: ?\w+)(\(.*\))?", re.DOTALL)
 
 

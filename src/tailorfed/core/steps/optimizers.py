@@ -24,6 +24,7 @@ class Optimizer:
         default_lr: The step size of a run that gives none. With None it follows the scale of the inputs, as SGD's does.
         plain_lr_factor: The size of a plain gradient step, as a multiple of this optimizer's step size. Methods such
             as pFedMe take steps that bypass the optimizer.
+        decouples_decay: Whether weight decay is added to the direction, rather than to the gradient.
 
     Examples:
         >>> import torch
@@ -48,6 +49,7 @@ class Optimizer:
 
     default_lr: ClassVar[float | None] = None
     plain_lr_factor: ClassVar[float] = 1
+    decouples_decay: ClassVar[bool] = False
 
     def init(self, params: Weights) -> Record:
         """Returns the first state. Whatever it keeps for each parameter is a `Weights` with the parameters' names."""
@@ -66,10 +68,29 @@ class Optimizer:
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """Plain stochastic gradient descent: the direction is the gradient."""
+    """Stochastic gradient descent, as `torch.optim.SGD` computes it.
+
+        v = momentum v + g;   direction = v
+
+    Args:
+        momentum: The share of the last direction that carries over.
+    """
+
+    momentum: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.momentum < 1:
+            raise ValueError("momentum must be at least 0 and below 1")
+        vars(self).update(plain_lr_factor=1 / (1 - self.momentum))  # how far a steady gradient carries
+
+    def init(self, params: Weights) -> Record:
+        return Record(velocity=params.map(torch.zeros_like)) if self.momentum else Record()
 
     def update(self, gradient: Weights, state: Record, params: Weights) -> tuple[Weights, Record]:
-        return gradient, state
+        if not self.momentum:
+            return gradient, state
+        velocity = gradient + self.momentum * state.velocity
+        return velocity, Record(velocity=velocity)
 
 
 @dataclass(frozen=True)
@@ -108,3 +129,18 @@ class Adam(Optimizer):
         mean = first * (1 / (1 - self.beta_1**count))
         mean_square = second * (1 / (1 - self.beta_2**count))
         return mean / (mean_square.sqrt() + self.epsilon)
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly, as in `torch.optim.AdamW`.
+
+    Loshchilov and Hutter, arXiv:1711.05101.
+
+    Args:
+        beta_1: The decay of the mean gradient.
+        beta_2: The decay of the mean squared gradient.
+        epsilon: What is added to the denominator.
+    """
+
+    decouples_decay = True

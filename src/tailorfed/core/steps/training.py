@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tailorfed.core.steps.lr_schedules import LrSchedule
 from tailorfed.core.steps.optimizers import SGD, Optimizer
 from tailorfed.core.tensors.record import Net, Record
 from tailorfed.core.tensors.weights import Weights
@@ -18,14 +19,16 @@ class Training:
     """The settings of local training, which a method reads as `c.training`.
 
     Attributes:
-        lr: The step size.
+        lr: The step size. Under a schedule, a step sees that of its round, as a tensor.
         batch_size: The rows in a step.
         epochs: The passes over a client's rows in a round.
         steps: A fixed number of steps in a round, in place of epochs.
         optimizer: What turns a gradient into a step.
-        weight_decay: The multiple of the weights that is added to each gradient.
+        weight_decay: The multiple of the weights that is added to each gradient, or by AdamW to each direction.
         seed: The run's seed.
         clip: The greatest length of a gradient, or 0 for no limit.
+        lr_schedule: How the step size changes over the rounds.
+        lr_factor: What the schedule has multiplied `lr` by.
     """
 
     lr: float
@@ -36,6 +39,17 @@ class Training:
     weight_decay: float = 0.0
     seed: int = 0
     clip: float = 0.0
+    lr_schedule: LrSchedule | None = None
+    lr_factor: float = 1.0
+
+    def with_lr_factor(self, factor: Any) -> Training:
+        """Returns the settings of a round in which the schedule gives this factor, a number or a tensor."""
+        return replace(self, lr=self.lr * factor, lr_factor=factor)
+
+    @property
+    def gradient_decay(self) -> float:
+        """The weight decay that belongs in the gradient."""
+        return 0.0 if self.optimizer.decouples_decay else self.weight_decay
 
     @property
     def plain_lr(self) -> float:
@@ -50,6 +64,8 @@ class Training:
         """Returns the net after one step of the optimizer on the parameters that `gradient` names."""
         state = _restricted(net.moments, gradient)
         direction, state = self.optimizer.update(gradient, state, net.params.only(gradient))
+        if self.weight_decay and self.optimizer.decouples_decay:
+            direction += self.weight_decay * net.params.only(direction)
         moved = direction.map(lambda change, weight: _moved(weight, change, lr), net.params)
         return Net(params=net.params | moved, buffers=net.buffers, moments=_merged(net.moments, state))
 

@@ -138,7 +138,8 @@ class NewClientAdapter:
             rounds: How many rounds each takes part in.
             sink: Gets each model.
         """
-        plan = replace(self._plan.unprotected(), model_of=model_of)
+        training = replace(self._plan.training, lr_schedule=None)  # it has run out, and a new client has all to learn
+        plan = replace(self._plan.unprotected(), model_of=model_of, training=training)
         states = _LatestStates()
         client = make_client(ClientSetup(plan, client_data, states, self._executor))
         sizes = client_data.train.sizes

@@ -9,9 +9,9 @@ import numpy as np
 from tailorfed.clients.wrappers.target_scales import is_far_from_shared_scale
 from tailorfed.core.contract.capabilities import NeedsRounds, capability
 from tailorfed.core.contract.method import Method
-from tailorfed.core.steps.optimizer_names import find_optimizer
 from tailorfed.data.federation import Federation
 from tailorfed.experiment.planning.protecting import with_budget
+from tailorfed.experiment.planning.recipe import optimizer_of
 from tailorfed.experiment.settings.input_sizes import InputSizes
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.privacy.row_noise import RowNoise
@@ -54,7 +54,7 @@ def settle_from_sums(
 ) -> Settings:
     """Returns the settings with their defaults. `class_rows` counts all clients' training rows of each class."""
     is_free = not settings.training.model_fields_set & {"lr", "optimizer"}  # whoever sets either gets just that
-    is_unscaled = is_free and _lr(settings, task, sizes) < _SMALLEST_LR
+    is_unscaled = is_free and not settings.training.momentum and _lr(settings, task, sizes) < _SMALLEST_LR
     if is_unscaled:  # SGD would crawl
         settings = settings.but(optimizer="adam")
     clip = settings.training.clip
@@ -92,10 +92,11 @@ def _rounds(settings: Settings, sizes: InputSizes) -> int:
 
 def _lr(settings: Settings, task: Task, sizes: InputSizes) -> float:
     """Returns the optimizer's own default, or else a step that is stable along the inputs' steepest direction."""
-    if default := find_optimizer(settings.training.optimizer).default_lr:
-        return default
+    optimizer = optimizer_of(settings)
+    if optimizer.default_lr:
+        return optimizer.default_lr
     stable = task.stable_step / sizes.typical_steepness if sizes.typical_steepness else np.inf
-    return float(f"{min(task.largest_lr, stable):.2g}")
+    return float(f"{min(task.largest_lr, stable) / optimizer.plain_lr_factor:.2g}")
 
 
 def steepness(x: np.ndarray, batch_size: int) -> float | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,13 +16,12 @@ from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.plan import Plan, make_plan
 from tailorfed.core.planning.profiles import Profile
 from tailorfed.core.planning.search import Searches
-from tailorfed.core.steps.optimizer_names import find_optimizer
-from tailorfed.core.steps.training import Training
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.augmenting import augmented
 from tailorfed.experiment.planning.baselines import is_baseline, with_step_size_race
 from tailorfed.experiment.planning.method_list import make_method
 from tailorfed.experiment.planning.protecting import protected
+from tailorfed.experiment.planning.recipe import training_of
 from tailorfed.experiment.settings.settings import Settings
 
 
@@ -39,14 +38,11 @@ def plan_method(
     if search := capability(method, Searches):
         method = search.with_budget(settings.training.budget)
     method = with_step_size_race(method)
-    options = {field.name: getattr(settings.training, field.name) for field in fields(Training)}
-    options["optimizer"] = find_optimizer(settings.training.optimizer)
-    training = Training(**options)
     plan = make_plan(
         augmented(settings, method),
         models,
         model_of,
-        training,
+        training_of(settings),
         problem,
         settings.scheduling.sample,
         schedule=schedule_for(settings, method),

@@ -14,10 +14,9 @@ from tailorfed.core.contract.schedules import Tiered
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.planning.protection import Budget, Protection, ProtectionError
 from tailorfed.core.planning.search import Searches, sharing_plan
-from tailorfed.core.steps.optimizer_names import find_optimizer
-from tailorfed.core.steps.training import Training
 from tailorfed.data.options import flag
 from tailorfed.experiment.planning.features import check_method, check_options, check_plan
+from tailorfed.experiment.planning.recipe import training_of
 from tailorfed.experiment.settings.input_sizes import InputSizes
 from tailorfed.experiment.settings.protection_options import (
     DEFAULT_DELTA,
@@ -165,7 +164,7 @@ def with_budget(settings: Settings, sizes: InputSizes | np.ndarray) -> Settings:
     rounds = settings.protection.dp_rounds or training.rounds
     noise = rounds * accounting.client_noise(replace(budget, rounds=1, rate=None))
     # Larger inputs get smaller steps. By the root of that they magnify noise, lengthen gradients and shorten updates.
-    lr = Training(training.lr, training.batch_size, optimizer=find_optimizer(training.optimizer)).plain_lr
+    lr = training_of(settings).plain_lr
     scale = min(lr / _USUAL_LR, 1) ** 0.5
     if budget.level == "client":
         noise = noise / sizes.holders

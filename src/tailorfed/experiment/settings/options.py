@@ -7,9 +7,10 @@ from contextlib import suppress
 from numbers import Integral, Real
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
+from tailorfed.core.steps.lr_schedules import parse_lr_schedule
 from tailorfed.data.options import Name, Names
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings.protection_options import ProtectionOptions
@@ -20,6 +21,7 @@ DEFAULT_BATCH_SIZE = 16
 DEFAULT_SHOTS = (1, 5, 20)
 DEFAULT_ADAPT_ROUNDS = 50
 DEFAULT_ATTACK_SCALE = -3.0
+_ADAMW_DECAY = 0.01  # as in PyTorch. Without any, it would be Adam.
 
 
 def _parts(value: Any) -> Any:
@@ -56,6 +58,14 @@ def _optimizer_name(value: Any) -> str:
         raise PydanticCustomError("optimizer", "{why}", {"why": str(error).removesuffix(".")}) from None
 
 
+def _lr_schedule(text: str) -> str:
+    try:
+        parse_lr_schedule(text)
+    except ValueError as error:
+        raise PydanticCustomError("lr_schedule", "{why}", {"why": str(error)}) from None
+    return text
+
+
 _ASCENDING = (BeforeValidator(_parts), AfterValidator(lambda values: tuple(sorted(set(values)))))
 
 
@@ -76,15 +86,29 @@ class TrainingOptions(_Group):
     batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1, description=f"Rows in a step ({DEFAULT_BATCH_SIZE})")
     lr: float | None = Field(None, gt=0, description="The step size; by default it follows the scale of the inputs")
     optimizer: Annotated[str, BeforeValidator(_optimizer_name)] = Field(
-        "sgd", description="sgd (plain), adam, or your own as module:Class; by default sgd, unless inputs are unscaled"
+        "sgd", description="sgd, adam, adamw, or your own as module:Class; by default sgd, unless inputs are unscaled"
     )
-    weight_decay: float = Field(0.0, ge=0, description="Add this multiple of the weights to each gradient (0)")
+    momentum: float | None = Field(None, ge=0, lt=1, description="The share of sgd's last step that carries over (0)")
+    lr_schedule: Annotated[str, AfterValidator(_lr_schedule)] | None = Field(
+        None, description="Lower the step size over the rounds: cosine, exponential:G or step:N,G"
+    )
+    stop_after: int | None = Field(
+        None, ge=1, description="Stop a method that has not improved on validation rows for this many scored rounds"
+    )
+    weight_decay: float = Field(0.0, ge=0, description="Pull the weights toward 0 by this multiple (0; adamw 0.01)")
     clip: float | None = Field(None, ge=0, description="Limit each gradient to this length; 0 for no limit")
     augment: AugmentName | None = Field(
         None, description="Give the methods, but not the baselines, the added rows of faug or data-sharing"
     )
     public: Name = Field(None, description="Rows that every client may see, for methods such as fedmd")
     seed: int = Field(0, ge=0, lt=2**31, description="Decides the split, the initial weights and the batches (0)")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_adamws_decay(cls, values: Any) -> Any:
+        if isinstance(values, dict) and str(values.get("optimizer")).partition("(")[0].lower() == "adamw":
+            return {"weight_decay": _ADAMW_DECAY} | values
+        return values
 
 
 class SchedulingOptions(_Group):

@@ -242,7 +242,10 @@ class Comparison:
         plan = entry.plan
         rounds = settings.training.rounds
         assert settings.evaluation.metric and rounds and settings.evaluation.eval_every
-        validation = Validation(settings.evaluation.metric, entry.federation.schema, settings.evaluation.eval_every)
+        every = settings.evaluation.eval_every
+        validation = Validation(
+            settings.evaluation.metric, entry.federation.schema, every, settings.training.stop_after
+        )
         client_data = None
         if shows_clients(plan.method):
             client_data = to_client_data(entry.federation, entry.public, settings.machine.device)

@@ -121,6 +121,8 @@ class SimulatedRun:
         """Trains and scores all the rounds that are left."""
         self.engine.run(after_step)
         self.state.raise_failure()
+        if self.engine.validation and self.engine.validation.has_stalled(self.state):
+            self.save()
 
     def step(self) -> None:
         """Trains one round."""

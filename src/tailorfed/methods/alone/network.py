@@ -57,7 +57,7 @@ class _History:
 
 class NetworkSearch:
     def __init__(self, plan: Plan, local: LocalArchitecture, client_data: ClientData, executor: Executor) -> None:
-        training = replace(plan.training, epochs=_EPOCHS_PER_CHECK, steps=None)
+        training = replace(plan.training, epochs=_EPOCHS_PER_CHECK, steps=None, lr_schedule=None)
         if local.tries_all:  # inputs are standardized, so one setting serves, and it owes nothing to other clients
             training = Training(0.003, 32, _EPOCHS_PER_CHECK, optimizer=Adam(), weight_decay=1e-3, seed=training.seed)
         self.training = training

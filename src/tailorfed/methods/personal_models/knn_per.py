@@ -55,7 +55,9 @@ class KNNPer(Method):
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         head = model.head_layers[0]
         if head in model.names:
-            raise InputError(f"knn-per compares the inputs of the head, and {head!r} is no layer. Name one with --head.")
+            raise InputError(
+                f"knn-per compares the inputs of the head, and {head!r} is no layer. Name one with --head."
+            )
         example = model.features(model.initial, model.example)
         module = WithNeighbours(model.module(), head, example, self.memory, self.k, self.scale)
         return Architecture(module, [f"network.{layer}".rstrip(".") for layer in model.head_layers], model.example)

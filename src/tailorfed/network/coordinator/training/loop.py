@@ -24,7 +24,8 @@ def train(team: TrainingTeam) -> bool:
     transport = JobTransport(team) if team.is_asynchronous else RoundTransport(team)
     validation = None
     if not team.is_stream:  # whose members score each row before they train on it
-        validation = Validation(team.metric, team.schema, team.settings.evaluation.eval_every or 1)
+        every = team.settings.evaluation.eval_every or 1
+        validation = Validation(team.metric, team.schema, every, team.settings.training.stop_after)
     engine = Engine(transport.schedules(), transport, team.store, team.settings.training.rounds, validation)
     if team.progress.stage == "prepare":
         team.progress.stage = "train"
