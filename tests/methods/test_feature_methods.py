@@ -135,7 +135,9 @@ def test_knn_per_mixes_fedavgs_probabilities_with_scikit_learns_neighbours():
 def test_knn_per_trusts_neighbours_where_clients_disagree_and_exports_no_rows(tmp_path):
     x = np.random.default_rng(0).normal(size=(400, 2)).astype("float32")
     clients = {"for": (x[:200], (x[:200, 0] > 0) * 1), "against": (x[200:], (x[200:, 0] < 0) * 1)}
-    result = tailorfed.run(clients, "knn-per", model="linear", rounds=2, baselines=False, out=tmp_path, quiet=True)
+    result = tailorfed.run(
+        tailorfed.load(clients), "knn-per", model="linear", rounds=2, baselines=False, out=tmp_path, quiet=True
+    )
     assert result.results["methods"]["knn-per"]["test"]["pooled"] > 0.85
     with pytest.raises(tailorfed.InputError, match="holds training rows"):
-        result.export(tmp_path / "model", client="for", format="torch")
+        result.export("for", tmp_path / "model.pt2")

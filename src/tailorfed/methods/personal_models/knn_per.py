@@ -81,7 +81,7 @@ class KNNPer(Method):
         plain = down.shared | empty
         kept = keys.generator(c.training.seed, "memory", c.client).permutation(len(c.train.y))[: self.memory]
         features = c.model.features(plain, c.train.x[kept]).flatten(1)
-        labels = c.train.y[kept].to(features.dtype)
+        labels = c.train.y[kept]
         lam = self._chosen_lam(plain, kept, features, labels, c) if self.lam is None else numbers(c.model, self.lam)
         memory = {
             "keys": torch.cat([features, empty["keys"][len(kept) :]]),

@@ -26,7 +26,7 @@ class WithNeighbours(nn.Module):
         self.k = min(k, places)
         self.scale = scale
         self.register_buffer("keys", example.new_zeros(places, example[0].numel()))
-        self.register_buffer("labels", example.new_full((places,), -1))  # -1 marks an empty place
+        self.register_buffer("labels", example.new_full((places,), -1, dtype=torch.int64))  # -1 marks an empty place
         self.register_buffer("lam", example.new_zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ class WithNeighbours(nn.Module):
         with self.network.get_submodule(self.head).register_forward_pre_hook(lambda _, inputs: features.extend(inputs)):
             logits = self.network(x)
         voted = votes(features[0].flatten(1), self.keys, self.labels, logits.shape[1], self.k, self.scale)
-        return (self.lam * voted + (1 - self.lam) * logits.softmax(dim=1) + _FLOOR).log()
+        return (self.lam * voted + (1 - self.lam) * logits.softmax(dim=1)).clamp(min=_FLOOR).log()
 
 
 def votes(features: Tensor, keys: Tensor, labels: Tensor, classes: int, k: int, scale: float) -> Tensor:
