@@ -21,6 +21,7 @@ from tailorfed.core.contract.uplink import Replies
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.tensors.stack import Stack, is_flag
 from tailorfed.core.tensors.tree import Flat, size_in_bytes
+from tailorfed.core.tensors.weights import Weights
 
 _WAVE_BYTES = 48 * 2**20  # of models that are in training at once; work in progress is a few times that
 _WAVE_CLIENTS = 1024
@@ -91,8 +92,8 @@ class GradientClient(Client):
                 parts.append(values.numpy(force=True))
             if request.sink:
                 for group in groups:
-                    for lane, client in enumerate(group.clients):
-                        request.sink(client, group.records["work"].row(lane).net.weights)
+                    for client, weights in zip(group.clients, _each_model(group), strict=True):
+                        request.sink(client, weights)
         no_rows = np.zeros((0, self.plan.problem.outputs), np.float32)
         return [np.concatenate(parts) if parts else no_rows for parts in by_split]
 
@@ -167,6 +168,17 @@ def _check_outputs(caller: HookCaller, clients: np.ndarray, sizes: np.ndarray, o
     row = first_not_finite([Stack([outputs], [True], None, len(outputs))])
     if row is not None:
         raise caller.failure(int(clients.repeat(sizes)[row]), DivergedError("its predictions"))
+
+
+def _each_model(group: Group) -> Iterator[Weights]:
+    """Yields each client's weights, without building the rest of its work, which adds up in a large population."""
+    net = group.records["work"].fields()["net"].fields()
+    stacked: dict[str, Sequence[Tensor]] = {}
+    for part in (net["params"], net["buffers"]):
+        for name, tensor, varies in zip(part.row(0), part.tensors, part.varies, strict=True):
+            stacked[name] = tensor.unbind() if varies else [tensor] * part.size
+    for lane in range(len(group.clients)):
+        yield Weights({name: tensors[lane] for name, tensors in stacked.items()})
 
 
 def _with_added_rows(method: Method, caller: HookCaller, groups: Sequence[Group]) -> HookCaller:

@@ -48,7 +48,7 @@ class Population:
 
     def available(self, edge: int) -> np.ndarray:
         """Returns the clients that can train now."""
-        return np.flatnonzero(self.train_sizes)
+        return np.flatnonzero(self.train_sizes > 0)  # NumPy searches truth values several times as fast
 
     def evaluate(self, instruction: Evaluate) -> Scores:
         """Returns the sums over all validation rows."""
