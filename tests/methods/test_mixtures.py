@@ -168,7 +168,9 @@ def test_mapper_keeps_the_private_model_that_does_best_on_rows_it_never_fitted()
     """Most of each client's rows favour its private model, but those that "misled" sets apart go the other way."""
     clients, training = lines(sound=3, misled=3), Training(0.2, 100)
     x, y = clients["misled"]
-    fitted, judged = set_apart(SimpleNamespace(train=SimpleNamespace(y=y), training=training, client="misled"), 0.2)
+    fitted, judged = set_apart(
+        SimpleNamespace(train=SimpleNamespace(y=y), training=training, client="misled", people=None), 0.2
+    )
     assert len(judged) == 4 and sorted([*fitted, *judged]) == list(range(20))
     clients["misled"] = x, np.where(np.isin(range(20), judged), -y, y)
     assert shown(Mapper(choices=2), Scenario(clients, 1, ["linear"], training), [None], "private_weight") == [
