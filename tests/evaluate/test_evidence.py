@@ -164,6 +164,17 @@ def test_calibration_and_meta_analysis_are_statsmodels(deaths, costs):
     )
 
 
+def test_every_metric_has_an_interval_around_its_score(deaths):
+    found = deaths.evidence.methods["ditto"].scores
+    assert found["auc"].value == pytest.approx(metrics.roc_auc_score(deaths.test.died, deaths.outputs[:, 1]))
+    assert found["auc"].interval == pytest.approx(
+        build_results([deaths.repeat], "auc", {}).methods["ditto"].test.interval
+    )
+    assert deaths.as_a_team().evidence.methods["ditto"].scores["log_loss"].interval == pytest.approx(
+        found["log_loss"].interval
+    )
+
+
 def test_the_subgroups_are_scikit_learns(deaths):
     test = deaths.test.assign(risk=expit(deaths.outputs[:, 1]))
     scores = {(score.column, score.level): score for score in deaths.evidence.subgroups}

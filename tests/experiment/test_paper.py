@@ -87,3 +87,35 @@ def test_a_client_that_is_left_out_gets_the_others_model(tmp_path):
 def test_leaving_out_is_refused_before_training(options, words):
     with pytest.raises(tailorfed.InputError, match=words):
         tailorfed.run(load_visits(), leave_one_out=True, **QUICK | {"methods": "fedavg"} | options)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("options", "outcomes", "figure"),
+    [
+        ({"target": "calls", "task": "count", "exposure": "years"}, ["calls"], "calibration.svg"),
+        ({"target": ["readmitted", "days"]}, ["readmitted", "days"], "calibration-2.svg"),
+        ({"target": "days", "weight": "years"}, ["days"], "calibration.svg"),
+        ({"target": "years", "event": "readmitted"}, ["years", "readmitted"], "subgroups.svg"),
+    ],
+    ids=["count", "several", "weighted", "survival"],
+)
+def test_every_task_is_described_evaluated_and_left_out(options, outcomes, figure, tmp_path):
+    rng = np.random.default_rng(0)
+    table = visits(450).assign(days=stays(450, 0).days, years=rng.uniform(0.5, 3, 450).round(2))
+    table["calls"] = rng.poisson(table.years * table.age / 30)
+    used = {*outcomes, *(options.get(role) for role in ("exposure", "weight"))}
+    table = table.drop(columns=list({"readmitted", "days", "years", "calls"} - used))
+    table["part"] = np.resize(["train", "train", "val", "test"], 450)
+    data = tailorfed.load(table, client="hospital", split_column="part", **options)
+    result = tailorfed.run(data, "fedavg", leave_one_out=True, **QUICK | {"batch_size": 64})
+
+    method, evidence = result.results["methods"]["fedavg"], result.results["evidence"]
+    assert list(evidence["characteristics"]["all"]["columns"]) == [*outcomes, "age", "dose", "ward"]
+    assert method["leave_one_out"]["summary"]["new_client"]
+    assert ("prediction_intervals" in method) == ("weight" in options)
+    again = result.evaluate(table[table.part == "test"], figures=tmp_path)
+    assert again["test"]["pooled"] == pytest.approx(method["test"]["pooled"], rel=1e-4)
+    ours, theirs = ([score["test"]["value"] for score in of["subgroups"]] for of in (again["evidence"], evidence))
+    assert ours and ours == pytest.approx(theirs, rel=1e-4)
+    assert (tmp_path / figure).exists()

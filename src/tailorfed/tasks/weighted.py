@@ -136,8 +136,7 @@ class Weighted(Task):
         return self._metrics_by_name.get(self._task.default_metric(class_rows, row_private).name, self.metrics[0])
 
     def observed(self, y: np.ndarray, target: TargetSummary, outputs: np.ndarray | None = None) -> list[Observed]:
-        """The report's curves count every row the same, so they get no predictions, which would seem wrong there."""
-        return self._task.observed(self.split_weights(y)[0], target)
+        return self._task.observed(self.split_weights(y)[0], target, outputs)
 
     def describe_naive(self, metric: Metric) -> str:
         return self._task.describe_naive(self._task.metric(metric.name))

@@ -46,7 +46,7 @@ def coverage_sums(
 
 
 def has_intervals(federation: Federation) -> bool:
-    return federation.schema.task.is_least_squares
+    return federation.schema.task.unweighted.is_least_squares
 
 
 def half_widths(federation: Federation, outcome: Outcome) -> np.ndarray:

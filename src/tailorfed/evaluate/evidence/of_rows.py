@@ -14,6 +14,7 @@ from tailorfed.evaluate.evidence.cells import people_of
 from tailorfed.evaluate.evidence.characteristics import describe_sites
 from tailorfed.evaluate.evidence.intervals import prediction_intervals
 from tailorfed.evaluate.evidence.risks import risk_evidence, risk_sums
+from tailorfed.evaluate.evidence.scores import metric_estimates, metric_sums
 from tailorfed.evaluate.evidence.subgroups import subgroup_names, subgroup_scores, subgroup_sums
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.people import Sample
@@ -49,19 +50,28 @@ def evidence_of(
 ) -> Evidence:
     """Returns the evidence for the first method in `outputs`, on the `scored` test rows."""
     schema = federation.schema
+    sample = Sample.of_test_rows(federation).together(scored)
+    methods = {}
+    for label, ours in outputs.items():
+        methods[label] = method_evidence(*bands_of(federation, ours, scored), schema, fewest)
+        methods[label].scores = metric_estimates(metric_sums(schema, ours[scored], sample), schema)
     chosen = next(iter(outputs))
     by_subgroup = subgroups_of(federation, outputs[chosen], outputs.get(ALONE), metric, scored, fewest)
     return Evidence(
         method=chosen,
         characteristics=describe_sites(federation, fewest),
-        methods={
-            label: method_evidence(*bands_of(federation, ours, scored), schema, fewest)
-            for label, ours in outputs.items()
-        },
+        methods=methods,
+        notes=weight_notes(schema),
         subgroups=subgroup_scores(
             by_subgroup, schema.task.metric(metric), schema, chosen != ALONE and ALONE in outputs
         ),
     )
+
+
+def weight_notes(schema: Schema) -> list[str]:
+    if schema.task.unweighted is schema.task:
+        return []
+    return ["The scores go by the rows' weights. In the characteristics, curves and calibration every row counts once."]
 
 
 def bands_of(federation: Federation, outputs: np.ndarray, scored: np.ndarray) -> tuple[BandSums, BandSums]:

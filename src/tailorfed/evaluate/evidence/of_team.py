@@ -21,10 +21,13 @@ from tailorfed.evaluate.evidence.of_rows import (
     method_evidence,
     shown_methods,
     subgroups_of,
+    weight_notes,
 )
-from tailorfed.evaluate.evidence.subgroups import TIMELESS_SIZE, subgroup_names, subgroup_scores
+from tailorfed.evaluate.evidence.scores import TIMELESS_SIZE, metric_estimates, metric_sums, metrics_with_intervals
+from tailorfed.evaluate.evidence.subgroups import subgroup_names, subgroup_scores
 from tailorfed.evaluate.outcome import Repeat
-from tailorfed.evaluate.results.evidence import Characteristics, Evidence, PredictionIntervals
+from tailorfed.evaluate.people import Sample
+from tailorfed.evaluate.results.evidence import Characteristics, Evidence, MethodEvidence, PredictionIntervals
 from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.selection import ALONE
 
@@ -33,16 +36,24 @@ from tailorfed.evaluate.selection import ALONE
 class _MethodSums:
     risks: BandSums
     amounts: BandSums
+    metrics: np.ndarray
     subgroups: np.ndarray
     coverage: np.ndarray  # the test rows in their prediction interval, and those that have one
 
     @classmethod
     def zeros(cls, schema: Schema) -> _MethodSums:
         no_rows = np.zeros((0, schema.outputs)), schema.task.blank_targets(0), np.zeros(0, np.int64)
-        return cls(*band_sums_of(schema, *no_rows), np.zeros((len(subgroup_names(schema)), TIMELESS_SIZE)), np.zeros(2))
+        by_metric = np.zeros((len(metrics_with_intervals(schema)), TIMELESS_SIZE))
+        by_subgroup = np.zeros((len(subgroup_names(schema)), TIMELESS_SIZE))
+        return cls(*band_sums_of(schema, *no_rows), by_metric, by_subgroup, np.zeros(2))
 
     def parts(self) -> list[np.ndarray]:
-        return [*self.risks.values(), *self.amounts.values(), self.subgroups, self.coverage]
+        return [*self.risks.values(), *self.amounts.values(), self.metrics, self.subgroups, self.coverage]
+
+    def evidence(self, schema: Schema) -> MethodEvidence:
+        found = method_evidence(_sound(self.risks), _sound(self.amounts), schema, 1)
+        found.scores = metric_estimates(self.metrics, schema)
+        return found
 
 
 @dataclass
@@ -61,6 +72,7 @@ class EvidenceSums:
         """Returns the sums of the one client of `repeat`. `outputs` are each method's on its test rows."""
         federation = repeat.federation
         scored = np.arange(len(federation.test))
+        sample = Sample.of_test_rows(federation)
         methods = {}
         for label, ours in outputs.items():
             of_risks, of_amounts = bands_of(federation, ours, scored)
@@ -71,6 +83,7 @@ class EvidenceSums:
             methods[label] = _MethodSums(
                 {name: safe_to_send(sums, risks.EDGES, fewest) for name, sums in of_risks.items()},
                 {name: safe_to_send(sums, amounts.EDGES, fewest) for name, sums in of_amounts.items()},
+                metric_sums(federation.schema, ours, sample)[:, :TIMELESS_SIZE],
                 subgroups_of(federation, ours, outputs.get(ALONE), metric, scored, fewest)[:, :TIMELESS_SIZE],
                 coverage,
             )
@@ -95,12 +108,9 @@ class EvidenceSums:
         results.evidence = Evidence(
             method=chosen,
             characteristics=None if overall is None else Characteristics(all=overall, sites={}),
-            methods={
-                label: method_evidence(_sound(sums.risks), _sound(sums.amounts), schema, 1)
-                for label, sums in shown.items()
-            },
+            methods={label: sums.evidence(schema) for label, sums in shown.items()},
             subgroups=subgroup_scores(shown[chosen].subgroups, schema.task.metric(results.metric), schema, is_compared),
-            notes=_notes(shown[chosen], results.data.n_test),
+            notes=[*weight_notes(schema), *_notes(shown[chosen], results.data.n_test)],
         )
 
 

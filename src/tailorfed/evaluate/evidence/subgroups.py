@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +9,13 @@ import numpy as np
 from tailorfed.data.federation import TableRows
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.evidence.cells import in_withheld_cell
+from tailorfed.evaluate.evidence.scores import as_comparison, first_estimate, score_of
 from tailorfed.evaluate.evidence.variables import input_variables
 from tailorfed.evaluate.metrics import unit_of
-from tailorfed.evaluate.people import PERIODS, Sample
-from tailorfed.evaluate.results.evidence import Estimate, SubgroupScore
+from tailorfed.evaluate.people import Sample
+from tailorfed.evaluate.results.evidence import SubgroupScore
 from tailorfed.evaluate.statistics import comparison
 from tailorfed.tasks import Metric
-
-TIMELESS_SIZE = comparison.SIZE - 3 * PERIODS  # of a comparison without its periods, which may hold only a few people
 
 
 def subgroup_names(schema: Schema) -> list[tuple[str, str]]:
@@ -66,18 +64,11 @@ def subgroup_scores(sums: np.ndarray, metric: Metric, schema: Schema, is_compare
     unit = unit_of(metric, schema)
     by_column: dict[str, list[SubgroupScore]] = {}
     for (column, level), vector in zip(subgroup_names(schema), sums, strict=True):
-        compared = comparison.Comparison.from_vector(metric, np.pad(vector, (0, comparison.SIZE - len(vector))))
+        compared = as_comparison(metric, vector)
         rows = round(compared.totals[0, 0])
-        if rows > 0 and (test := _estimate(compared.scores(unit), *compared.score_intervals(unit))):
+        if rows > 0 and (test := score_of(compared, unit)):
             gains = compared.gains(unit)
-            gain = _estimate(gains.gain, gains.low, gains.high) if is_compared else None
+            gain = first_estimate(gains.gain, gains.low, gains.high) if is_compared else None
             score = SubgroupScore(column=column, level=level, rows=rows, test=test, gain=gain)
             by_column.setdefault(column, []).append(score)
     return [score for scores in by_column.values() if len(scores) > 1 for score in scores]
-
-
-def _estimate(values: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> Estimate | None:
-    value, low, high = (float(array[0]) for array in (values, lows, highs))
-    if not math.isfinite(value):
-        return None
-    return Estimate(value=value, interval=[low, high] if math.isfinite(low + high) else None)

@@ -44,7 +44,8 @@ class Variable:
         numbers = column.to_numpy(dtype=np.float64, na_value=np.nan)
         if not self.levels:
             return numbers
-        return np.where(np.isin(numbers, (0, 1)) | np.isnan(numbers), numbers, self.levels.index(OTHER))
+        steps = numbers - math.floor(self.center)
+        return np.where(np.isin(steps, (0, 1)) | np.isnan(steps), steps, self.levels.index(OTHER))
 
     def cell_of(self, values: np.ndarray) -> np.ndarray:
         """Returns each value's index in `cells`."""
@@ -90,6 +91,7 @@ def _variable(column: EncodedColumn) -> Variable | None:
         return None
     center = column.scalings[0].center
     scale = column.scalings[0].scale
-    if math.isclose(scale * scale, center * (1 - center), rel_tol=1e-5):  # only zeros and ones have that variance
-        return Variable(column.name, ("0", "1", OTHER))
+    low = math.floor(center)
+    if math.isclose(scale * scale, (center - low) * (low + 1 - center), rel_tol=1e-5):  # as of two codes, such as 0, 1
+        return Variable(column.name, (str(low), str(low + 1), OTHER), center)
     return Variable(column.name, center=center, scale=scale)

@@ -75,6 +75,7 @@ class AmountEvidence(StoredModel):
 
 
 class MethodEvidence(StoredModel):
+    scores: dict[str, Estimate] = Field(default_factory=dict)  # by metric
     risks: dict[str, RiskEvidence]  # by event, such as "died = yes"
     amounts: dict[str, AmountEvidence]  # by outcome
 

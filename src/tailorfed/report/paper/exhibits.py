@@ -88,7 +88,10 @@ def _performance(
     shown: dict[str, dict[str, str]] = {}
     numbers: list[list[Cell]] = []
     for label, scores in methods.items():
-        measures = [*_scores(scores, task, metric), *_calibration_measures(evidence, label)]
+        measures = [
+            *_scores(scores, evidence.methods[label].scores, task, metric),
+            *_calibration_measures(evidence, label),
+        ]
         if (covered := coverage.get(label)) is not None:
             measures.append(
                 ("Rows in their 90% prediction interval", Estimate(value=covered, interval=None), "{:.1%}".format)
@@ -111,10 +114,12 @@ def _estimate(summary: ScoreSummary) -> Estimate | None:
     return None if summary.pooled is None else Estimate(value=summary.pooled, interval=summary.interval)
 
 
-def _scores(scores: Scores, task: TaskInfo, metric: str) -> Iterator[_Measure]:
-    for name, summary in ({metric: scores.test} | scores.metrics | {metric: scores.test}).items():
-        units = Units.for_scores(task.metrics[name], [summary.pooled])
-        yield units.label[0].upper() + units.label[1:], _estimate(summary), units.score
+def _scores(scores: Scores, estimates: Mapping[str, Estimate], task: TaskInfo, metric: str) -> Iterator[_Measure]:
+    """Yields the run's metric first, as the verdict has it."""
+    others = {name: estimates.get(name) or _estimate(of) for name, of in scores.metrics.items() if name != metric}
+    for name, estimate in {metric: _estimate(scores.test), **others}.items():
+        units = Units.for_scores(task.metrics[name], [estimate.value if estimate else None])
+        yield units.label[0].upper() + units.label[1:], estimate, units.score
 
 
 def _calibration_measures(evidence: Evidence, label: str) -> Iterator[_Measure]:

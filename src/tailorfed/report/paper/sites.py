@@ -33,7 +33,7 @@ def characteristics_exhibit(characteristics: Characteristics, clients: int, is_o
 
 
 def _lines(overall: SiteSummary, sites: list[SiteSummary]) -> Iterator[list[str]]:
-    if overall.people != overall.rows:
+    if overall.people < 0.99 * overall.rows:  # and not just a few copies of rows
         yield ["People", *(f"{site.people:,}" for site in (overall, *sites))]
     for name, column in overall.columns.items():
         if column.is_number and column.mean is not None:
