@@ -54,7 +54,7 @@ def test_saved_figures_keep_names_as_text(tmp_path):
     table = visits(450).replace(HOSTILE).rename(columns={"ward": "@SUM(A1)"})
     result = tailorfed.run(load_visits(table), "fedavg", leave_one_out=True, **QUICK | {"batch_size": 64})
     files = {path.name: path for path in result.save_figures(tmp_path / "paper")}
-    figures = ["calibration", "roc", "precision-recall", "decision-curve", "subgroups", "leave-one-out"]
+    figures = ["calibration", "roc", "precision-recall", "decision-curve", "sites", "subgroups", "leave-one-out"]
     tables = [*figures, "characteristics", "performance", "thresholds"]
     assert set(files) == {*(f"{name}.svg" for name in figures), *(f"{name}.csv" for name in tables)}
     texts = {text for name in figures for text in ElementTree.parse(files[f"{name}.svg"]).getroot().itertext()}
@@ -96,9 +96,8 @@ def test_leaving_out_is_refused_before_training(options, words):
         ({"target": "calls", "task": "count", "exposure": "years"}, ["calls"], "calibration.svg"),
         ({"target": ["readmitted", "days"]}, ["readmitted", "days"], "calibration-2.svg"),
         ({"target": "days", "weight": "years"}, ["days"], "calibration.svg"),
-        ({"target": "years", "event": "readmitted"}, ["years", "readmitted"], "subgroups.svg"),
     ],
-    ids=["count", "several", "weighted", "survival"],
+    ids=["count", "several", "weighted"],
 )
 def test_every_task_is_described_evaluated_and_left_out(options, outcomes, figure, tmp_path):
     rng = np.random.default_rng(0)

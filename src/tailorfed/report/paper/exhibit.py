@@ -60,6 +60,10 @@ class Exhibit:
         }
 
 
+def estimate_of(value: float | None, interval: list[float] | None) -> Estimate | None:
+    return None if value is None else Estimate(value=value, interval=interval)
+
+
 def with_interval(estimate: Estimate | None, write: Callable[[float], str]) -> str:
     """Writes an estimate as in "0.98 (0.91 to 1.05)"."""
     if estimate is None:

@@ -9,10 +9,10 @@ from tailorfed.errors import InputError
 from tailorfed.evaluate.results.evaluation import Evaluation
 from tailorfed.evaluate.results.evidence import Estimate, Evidence
 from tailorfed.evaluate.results.model import Results
-from tailorfed.evaluate.results.scores import Scores, ScoreSummary
+from tailorfed.evaluate.results.scores import ComparedScores, Scores, ScoreSummary
 from tailorfed.evaluate.results.task_info import TaskInfo
-from tailorfed.report.paper.exhibit import Cell, Exhibit, Table, headings_of, in_cells, with_interval
-from tailorfed.report.paper.forests import left_out_exhibit, subgroup_exhibit
+from tailorfed.report.paper.exhibit import Cell, Exhibit, Table, estimate_of, headings_of, in_cells, with_interval
+from tailorfed.report.paper.forests import client_exhibit, left_out_exhibit, subgroup_exhibit
 from tailorfed.report.paper.performance import method_name, performance_exhibits
 from tailorfed.report.paper.sites import characteristics_exhibit
 from tailorfed.report.wording import Units
@@ -70,13 +70,21 @@ def save_exhibits(exhibits: list[Exhibit], folder: Path) -> list[Path]:
 
 
 def _exhibits(
-    evidence: Evidence, table: Exhibit, chosen: Scores, metric: str, units: Units, clients: int, is_of_a_team: bool
+    evidence: Evidence,
+    table: Exhibit,
+    chosen: ComparedScores,
+    metric: str,
+    units: Units,
+    clients: int,
+    is_of_a_team: bool,
 ) -> Iterator[Exhibit]:
     if evidence.characteristics:
         yield characteristics_exhibit(evidence.characteristics, clients, is_of_a_team)
     if table.numbers.rows:
         yield table
     yield from performance_exhibits(evidence)
+    if by_client := client_exhibit(chosen, evidence.method, metric, units):
+        yield by_client
     if evidence.subgroups:
         yield subgroup_exhibit(evidence, _estimate(chosen.test), metric, units)
 
@@ -111,7 +119,7 @@ def _performance(
 
 
 def _estimate(summary: ScoreSummary) -> Estimate | None:
-    return None if summary.pooled is None else Estimate(value=summary.pooled, interval=summary.interval)
+    return estimate_of(summary.pooled, summary.interval)
 
 
 def _scores(scores: Scores, estimates: Mapping[str, Estimate], task: TaskInfo, metric: str) -> Iterator[_Measure]:

@@ -1,11 +1,14 @@
-"""The forest plots: of the scores in subgroups, and of the clients that were left out in turn."""
+"""The forest plots: of the scores in subgroups and at sites, and of the clients that were left out in turn."""
 
 from __future__ import annotations
 
 from tailorfed.evaluate.results.evidence import MISSING, Estimate, Evidence, LeftOut
-from tailorfed.report.paper.exhibit import Cell, Exhibit, Table, headings_of, in_cells, with_interval
+from tailorfed.evaluate.results.scores import ComparedScores
+from tailorfed.report.paper.exhibit import Cell, Exhibit, Table, estimate_of, headings_of, in_cells, with_interval
 from tailorfed.report.paper.forest import ForestRow, axis_for, forest_svg
 from tailorfed.report.wording import Units
+
+_MOST_CLIENTS = 200
 
 
 def subgroup_exhibit(evidence: Evidence, overall: Estimate | None, metric: str, units: Units) -> Exhibit:
@@ -18,13 +21,8 @@ def subgroup_exhibit(evidence: Evidence, overall: Estimate | None, metric: str, 
         label = f"{score.column} missing" if score.level == MISSING else f"{score.column}: {score.level}"
         is_first = score.column != scores[number - 1].column
         rows.append(ForestRow(label, score.rows, score.test, texts[: 1 + is_compared], starts_block=is_first))
-    if overall is not None:
-        texts = [with_interval(overall, units.number)]
-        rows.append(ForestRow("All test rows", None, overall, texts, is_summary=True, starts_block=True))
     title = "Scores by subgroup"
-    axis = axis_for(units.label, [row.estimate for row in rows if row.estimate], units.percent)
-    headings = [_heading(units), "Gain over training alone"][: 1 + is_compared]
-    svg = forest_svg(title, "Subgroup", headings, rows, axis, overall.value if overall else None)
+    svg = _against_all(title, "Subgroup", rows, overall, is_compared, units)
     numbers = Table(
         ["column", "level", "rows", *headings_of(metric), *headings_of("gain")],
         [[score.column, score.level, score.rows, *in_cells(score.test), *in_cells(score.gain)] for score in scores],
@@ -34,6 +32,39 @@ def subgroup_exhibit(evidence: Evidence, overall: Estimate | None, metric: str, 
         "number's mean. Among many subgroups, some differ by chance."
     )
     return Exhibit("subgroups", title, caption, numbers, svg)
+
+
+def client_exhibit(scores: ComparedScores, method: str, metric: str, units: Units) -> Exhibit | None:
+    """Returns each client's test score beside that of all, or None where the clients are too few or too many."""
+    clients = {name: client for name, client in scores.clients.items() if client.test is not None}
+    if not 1 < len(clients) <= _MOST_CLIENTS:
+        return None
+    is_compared = scores.gain is not None
+    rows = []
+    numbers: list[list[Cell]] = []
+    for name, client in clients.items():
+        test = estimate_of(client.test, client.test_interval)
+        gain = estimate_of(client.gain, client.interval)
+        texts = [with_interval(test, units.number), with_interval(gain, units.gain)]
+        rows.append(ForestRow(name, client.n_test, test, texts[: 1 + is_compared]))
+        numbers.append([name, client.n_test, *in_cells(test), *in_cells(gain)])
+    title = "Scores by site"
+    svg = _against_all(title, "Site", rows, estimate_of(scores.test.pooled, scores.test.interval), is_compared, units)
+    caption = f"The {units.label} of {method} on each site's own test rows."
+    return Exhibit(
+        "sites", title, caption, Table(["site", "rows", *headings_of(metric), *headings_of("gain")], numbers), svg
+    )
+
+
+def _against_all(
+    title: str, heading: str, rows: list[ForestRow], overall: Estimate | None, is_compared: bool, units: Units
+) -> str:
+    if overall is not None:
+        texts = [with_interval(overall, units.number)]
+        rows = [*rows, ForestRow("All test rows", None, overall, texts, is_summary=True, starts_block=True)]
+    axis = axis_for(units.label, [row.estimate for row in rows if row.estimate], units.percent)
+    headings = [_heading(units), "Gain over training alone"][: 1 + is_compared]
+    return forest_svg(title, heading, headings, rows, axis, overall.value if overall else None)
 
 
 def left_out_exhibit(name: str, method: str, left_out: LeftOut, metric: str, units: Units) -> Exhibit | None:
