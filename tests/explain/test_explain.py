@@ -142,6 +142,45 @@ def test_odds_ratios_are_those_of_statsmodels_on_the_file():
 
 
 @pytest.mark.long
+def test_weighted_rate_ratios_are_those_of_statsmodels_on_the_file():
+    import statsmodels.api as sm
+    import statsmodels.formula.api as smf
+
+    random = np.random.default_rng(0)
+    table = patients(400, 1).drop(columns=["patient_id", "died"])
+    table = table.assign(years=random.uniform(0.5, 3, 400), share=random.uniform(1, 4, 400))
+    table["falls"] = random.poisson(table.years * np.exp(0.03 * (table.age - 60)))
+    roles = {"target": "falls", "task": "count", "exposure": "years", "weight": "share"}
+    result = tailorfed.run(tailorfed.load(table, client="hospital", **roles), "fedavg", model="linear", **QUICK)
+    given = {"exposure": table.years, "var_weights": table.share, "family": sm.families.Poisson()}
+    fitted = smf.glm("falls ~ age + sex + pulse + hospital", table, **given).fit()
+    ratios = result.explain(method="fedavg").ratios()
+    assert set(ratios.kind) == {"rate ratio"}
+    np.testing.assert_allclose(ratios.estimate, np.exp(fitted.params[["age", "sex[T.male]", "pulse"]]), rtol=1e-4)
+    assert ratios.model[0] == pytest.approx(ratios.estimate[0], abs=0.01)
+    tested = result.test_predictions()
+    assert tested.observed.tolist() == table.falls[tested.index].tolist()
+
+
+@pytest.mark.long
+def test_each_of_several_outcomes_has_ratios_from_the_rows_that_have_it():
+    import statsmodels.formula.api as smf
+
+    table = patients(400, 1).drop(columns="patient_id")
+    table["pulse"] = (table.pulse + 0.5 * table.age).where(table.index % 4 > 0)
+    data = tailorfed.load(table, client="hospital", target=["died", "pulse"])
+    result = tailorfed.run(data, "fedavg", model="linear", baselines=False, **QUICK)
+    ratios = result.explain().ratios().set_index(["kind", "column"]).estimate
+    assert ratios["slope", "age"] == pytest.approx(
+        smf.ols("pulse ~ age + sex + hospital", table).fit().params.age, 1e-4
+    )
+    odds = np.exp(smf.logit("died ~ age + sex + hospital", table).fit(disp=0).params)
+    assert ratios["odds ratio", "sex"] == pytest.approx(odds["sex[T.male]"], rel=0.01)
+    tested = result.test_predictions()
+    np.testing.assert_allclose(tested[["observed_died", "observed_pulse"]], table.loc[tested.index, ["died", "pulse"]])
+
+
+@pytest.mark.long
 def test_arrays_and_a_network_have_importance_but_no_ratios():
     x = np.random.default_rng(0).normal(size=(400, 3)).astype(np.float32)
     data = tailorfed.load({"x": x, "y": 1 * (x[:, 1] > 0), "client": np.arange(400) % 2})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -74,7 +74,7 @@ def load(
     event: str | None = None,
     exposure: str | None = None,
     weight: str | None = None,
-    class_weight: str | None = None,
+    class_weight: str | Mapping[Any, float] | None = None,
     **options: Any,
 ) -> Dataset:
     """Reads labelled data that belongs to several clients, ready for `tailorfed.run`.

@@ -95,7 +95,7 @@ def ratio_blocks(ratios: Ratios, explained: Explained) -> list[Block]:
         words += " A dash stands where too few people bear on it, or where other columns say the same."
     if trained:
         words += " Training draws a model towards the other clients' and towards no effect, so its own figures differ."
-    heading = Heading(f"{ratios.name.capitalize()}s for {ratios.outcome}")
+    heading = Heading(f"Each column's {ratios.name} for {ratios.outcome}")
     return [heading, Table(header, list(map(cells, ratios.terms)), names=2), words]
 
 

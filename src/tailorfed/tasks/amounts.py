@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from tailorfed.errors import InputError
+from tailorfed.tasks.effects import Effect, Response
 from tailorfed.tasks.metric import MeanMetric, Metric
 from tailorfed.tasks.regression import MAE, RMSE
 from tailorfed.tasks.task import EXPOSURE, Observed, TargetSummary, Task
@@ -141,6 +142,16 @@ class Count(Task):
 
     def describe_naive(self, metric: Metric) -> str:
         return "mean rate"
+
+    def effects(self, target: TargetSummary) -> tuple[Effect, ...]:
+        def response(y: np.ndarray) -> Response:
+            return Response(y[:, 0], exposure=y[:, 1])
+
+        return (Effect(self.ratio_name, repr(target.target), "log", lambda out: out[:, 0], response, self.power),)
+
+    def describe_explained(self, target: TargetSummary) -> str:
+        per = f" for one unit of {target.beside[EXPOSURE].target!r}" if EXPOSURE in target.beside else ""
+        return super().describe_explained(target) + per
 
     def decode(self, outputs: Tensor, target: TargetSummary) -> Tensor:
         """Returns the expected value for one unit of exposure."""

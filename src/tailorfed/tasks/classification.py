@@ -135,9 +135,6 @@ class Classification(Task):
 
         return tuple(map(against_the_first, range(1, len(target.classes))))
 
-    def observed_columns(self, y: np.ndarray, target: TargetSummary, labels: Sequence[Any]) -> dict[str, Any]:
-        return {"observed": [labels[int(number)] for number in y]}
-
     def prediction_columns(self, values: np.ndarray, target: TargetSummary, labels: Sequence[Any]) -> dict[str, Any]:
         predicted = [labels[number] for number in values.argmax(axis=1)]
         probabilities = {f"p_{name}": values[:, number] for number, name in enumerate(target.classes)}

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from tailorfed.tasks.class_metrics import AUC
+from tailorfed.tasks.effects import Effect, Response
 from tailorfed.tasks.metric import MeanMetric, Metric
 from tailorfed.tasks.several_metrics import OverOutcomes, Place, Term
 from tailorfed.tasks.task import Observed, TargetSummary, Task
@@ -227,6 +229,18 @@ class Several(Task):
     def describe_proper_metric(self) -> str:
         return "the outcomes' squared errors"
 
+    def explained(self, outputs: Tensor, target: TargetSummary) -> Tensor:
+        """Numbers are in units of their spread, so that none outweighs the others by its unit."""
+        pairs = zip(self.places, target.outcomes, strict=True)
+        return _joined([one.task.explained(outputs[:, one.outputs], its) / one.task.unit(its) for one, its in pairs])
+
+    def describe_explained(self, target: TargetSummary) -> str:
+        return "an outcome's probability, or its prediction in units of its spread,"
+
+    def effects(self, target: TargetSummary) -> tuple[Effect, ...]:
+        pairs = zip(self.places, target.outcomes, strict=True)
+        return tuple(_effect_at(place, effect) for place, summary in pairs for effect in place.task.effects(summary))
+
     def decode(self, outputs: Tensor, target: TargetSummary) -> Tensor:
         pairs = zip(self.places, target.outcomes, strict=True)
         return _joined([place.task.decode(outputs[:, place.outputs], summary) for place, summary in pairs])
@@ -243,6 +257,14 @@ class Several(Task):
                 columns[f"{kind}_{summary.target}{bar}{rest}"] = column
             labels = labels[count:]
         return columns
+
+
+def _effect_at(place: Place, effect: Effect) -> Effect:
+    def observed(y: np.ndarray) -> Response:
+        response = effect.observed(place.targets(y))
+        return replace(response, values=np.where(place.is_known(y), response.values, np.nan))
+
+    return replace(effect, predictor=lambda outputs: effect.predictor(outputs[:, place.outputs]), observed=observed)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

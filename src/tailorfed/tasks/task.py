@@ -347,11 +347,16 @@ class Task(str, ABC):
 
     def observed_columns(self, y: np.ndarray, target: TargetSummary, labels: Sequence[Any]) -> dict[str, Any]:
         """Returns what happened, in the user's terms, to stand beside the `prediction_columns` of test rows."""
-        values = self.decode_targets(y, target)
-        if values is None:
-            return {"observed": list(y)}
-        digits = 6 - int(np.floor(np.log10(target.target_scale or 1)))  # `y` has the digits of float32
-        return {"observed": values.round(digits)}
+        outcomes = self.observed(y, target)
+        columns = {}
+        for one in outcomes:
+            if one.classes:
+                values: Any = [None if np.isnan(number) else labels[int(number)] for number in one.values]
+                labels = labels[len(one.classes) :]
+            else:
+                values = one.values.round(6 - math.floor(math.log10(one.scale or 1)))  # the digits of float32
+            columns["observed" if len(outcomes) == 1 else f"observed_{one.name}"] = values
+        return columns or {"observed": list(y)}
 
     # Predictions
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from tailorfed.errors import InputError
+from tailorfed.tasks.effects import Effect, Response
 from tailorfed.tasks.metric import MeanMetric, Metric
 from tailorfed.tasks.task import WEIGHT, Observed, TargetSummary, Task
 from tailorfed.tasks.weighted_metrics import weighted_loss, weighted_metric
@@ -143,6 +145,22 @@ class Weighted(Task):
 
     def describe_proper_metric(self) -> str:
         return self._task.describe_proper_metric()
+
+    def explained(self, outputs: Tensor, target: TargetSummary) -> Tensor:
+        return self._task.explained(outputs, target)
+
+    def describe_explained(self, target: TargetSummary) -> str:
+        return self._task.describe_explained(target)
+
+    def effects(self, target: TargetSummary) -> tuple[Effect, ...]:
+        def weighted(effect: Effect, y: np.ndarray) -> Response:
+            plain, weights = self.split_weights(y)
+            return replace(effect.observed(plain), weights=weights)
+
+        return tuple(replace(effect, observed=partial(weighted, effect)) for effect in self._task.effects(target))
+
+    def observed_columns(self, y: np.ndarray, target: TargetSummary, labels: Sequence[Any]) -> dict[str, Any]:
+        return self._task.observed_columns(self.split_weights(y)[0], target, labels)
 
     def decode(self, outputs: Tensor, target: TargetSummary) -> Tensor:
         return self._task.decode(outputs, target)

@@ -26,7 +26,7 @@ _MOST_SWAPS_AT_A_CLIENT = 384
 _PREDICTIONS = 25_000  # what the clients' swaps should come to in all, and those of everyone together too
 _MOST_DONORS = 20_000
 _MOST_MODELS = 32  # that stand for all clients
-_MOST_EFFECTS = 12
+_MOST_EFFECTS = 20
 _MOST_PROBED_INPUTS = 2048
 
 

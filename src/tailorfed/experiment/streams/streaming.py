@@ -155,7 +155,7 @@ def stream(
     event: str | None = None,
     exposure: str | None = None,
     weight: str | None = None,
-    class_weight: str | None = None,
+    class_weight: str | Mapping[Any, float] | None = None,
     **options: Any,
 ) -> StreamResult:
     """Follows each client's rows in time order: predicts them, watches for drift, and only then trains on them.
