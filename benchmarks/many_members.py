@@ -34,6 +34,7 @@ from tailorfed.network.coordinator.records.teams import OVER
 from tailorfed.network.credentials import Invitation
 from tailorfed.network.link import Link
 from tailorfed.network.member.joining import join
+from tailorfed.network.member.policy import Consent
 from tailorfed.network.member.setup import Choices
 
 ROWS = 60
@@ -58,7 +59,13 @@ def run_members(invitations: dict[str, str], folder: Path) -> None:
     def member(name: str) -> None:
         choices = Choices(folder / f"{name}.csv", executor="reference", threads=1)
         with turn:
-            join(Invitation.parse(invitations[name]), choices, folder / "members" / name, lambda: True)
+            join(
+                Invitation.parse(invitations[name]),
+                choices,
+                folder / "members" / name,
+                Consent(lambda: True),
+                lambda _: None,
+            )
 
     Link.send = send_out_of_turn
     threads = [threading.Thread(target=member, args=(name,)) for name in invitations]

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from federations import Coordinator, until, write_sites
@@ -195,6 +196,50 @@ def test_a_yes_does_not_cover_a_correction_and_an_edge_goes_on(coordinator, file
         assert edge.wait() == 0
         team("retrain", "t")
     assert "NOT HIDDEN" in joined["bern"].output and "now predicts with training 2" in joined["bern"].output
+
+
+@pytest.mark.long
+def test_members_are_diagnosed_and_scored_and_a_newcomer_adapts_at_home(coordinator, tmp_path, team, cli):
+    files = write_sites(visits(900), tmp_path / "sites")  # in bern, age has the opposite effect
+    newcomer = write_sites(visits(300, 5), tmp_path / "new")["basel"]
+    team("create", "t", *TASK)
+    joined = coordinator.join_all("t", files)
+    refused(team("evaluate", "t"), "no models")
+    found = json.loads(team("diagnose", "t", "--json").stdout)
+    assert found["across_clients"]["concept"] and not found["across_clients"]["inputs"]
+    assert max(found["members"], key=lambda name: found["members"][name]["concept"]["size"]) == "bern"
+    assert "another concept" in team("diagnose", "t").stdout and coordinator.status("t")["training"] == 1
+    coordinator.start("t")
+    coordinator.finish("t", joined)
+
+    before = {name: len(pd.read_csv(path)) for name, path in files.items()}
+    grow(files, 1)
+    del joined["zurich"]
+    for process in joined.values():
+        coordinator.spawn(*process.arguments, "--stay", "same")
+    until(lambda: coordinator.outputs().count("Waiting for the next task") == 2, coordinator.outputs)
+    coordinator.restart()  # which forgets that zurich has just been there
+    scored = json.loads(team("evaluate", "t", "--now", "--json").stdout)
+    is_right = {}
+    for name in joined:
+        new = pd.read_csv(files[name])[before[name] :]
+        predicted = tailorfed.open_run(coordinator.out("t", name)).predict(new, method="ditto").prediction
+        is_right[name] = predicted.to_numpy() == new.readmitted.to_numpy()
+        assert scored["members"][name]["scores"]["ditto"] == pytest.approx(is_right[name].mean(), abs=6e-4)
+    assert scored["pooled"]["ditto"] == pytest.approx(np.concatenate(list(is_right.values())).mean())
+    assert scored["members"]["zurich"]["reason"]
+
+    out = tmp_path / "geneva"
+    command = ["join", coordinator.invite("t", "geneva"), newcomer, "--out", out, "--executor", "reference", "--yes"]
+    refused(cli(*command), "--adapt")
+    assert not cli(*command, "--adapt").returncode
+    assert tailorfed.open_run(out).results["methods"]["ditto"]["test"]["pooled"] > 0.7
+    assert coordinator.member("t", "geneva")["state"] == "invited"
+    team("retrain", "t", "--warm")
+    geneva = coordinator.spawn(*command)
+    until(lambda: all(coordinator._is_ready("t", name) for name in ("geneva", *joined)), coordinator.outputs)
+    coordinator.start("t")
+    assert geneva.wait() == 0 and "now predicts with training 2" in geneva.output
 
 
 @pytest.mark.long

@@ -86,6 +86,9 @@ def join(
             "whatever meets --require, and ask asks you",
         ),
     ] = None,
+    adapt: Annotated[
+        bool, typer.Option("--adapt", help="Only fit the team's last models to your rows, and send nothing")
+    ] = False,
     model: LocalModel = None,
     method: CustomMethods = None,
     task: CustomTask = None,
@@ -102,6 +105,8 @@ def join(
     demands = parse_demands(require or ())
     parse_settings(machine)
     check_policy(stay)
+    if adapt and stay:
+        raise InputError("--adapt takes no part in trainings, and --stay does. Keep one.")
 
     from tailorfed.network.member import joining
     from tailorfed.network.member.setup import Choices
@@ -110,6 +115,13 @@ def join(
     code |= {"keeps_scores": keep_scores, "min_cell": options["min_cell"] or FEWEST_PEOPLE}
     choices = Choices(data, given(options, DataOptions), profile=profile, allow_samples=allow_samples, **machine | code)
     with _going_on(1):
+        if adapt:
+            from tailorfed.network.member.adapting import adapt_at_home
+
+            folder = joining.member_folder(out, choices)
+            with folder.locked():
+                _show_results(adapt_at_home(parsed, choices, folder, say), stays=False)
+            return
         consent = Consent(_ask, yes, stay)
         if not joining.join(parsed, choices, out, consent, lambda folder: _show_results(folder, stay is not None)):
             say("Declined. Nothing about your data was sent, and the invitation is still good.")

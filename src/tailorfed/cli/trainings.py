@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tailorfed.cli import teams
+from tailorfed.cli import inquiries, teams
 from tailorfed.cli.options import with_options
 from tailorfed.cli.sites import say
 from tailorfed.cli.teams import HomeFolder, Json, Name
@@ -113,6 +113,8 @@ teams.app.command()(retrain)
 teams.app.command("correct", help="Change the task of a training that has not started. Members accept it again.")(
     retrain
 )
+teams.app.command()(inquiries.diagnose)
+teams.app.command()(inquiries.evaluate)
 teams.app.command()(compare)
 teams.app.command()(delete)
 

@@ -46,6 +46,11 @@ class Membership(BaseModel):
         write_atomically(path, self.model_dump_json(indent=1), private=True)
         sync_folder(path.parent)
 
+    @property
+    def has_only_adapted(self) -> bool:
+        """Whether its models were adapted at home, so that its invitation is still unused."""
+        return self.member_id is None and self.standing == "finished"
+
     def for_task(self, offer: Offer) -> Membership:
         """Returns a draft for the team's new task, which is not accepted yet."""
         kept = {name: getattr(self, name) for name in ("address", "anchor", "invitation", "member_id", "limits")}
@@ -69,7 +74,7 @@ def read_membership(path: Path) -> Membership | None:
 
 def consider(invitation: Invitation, stored: Membership | None, role: str, folder: Path, say: Say) -> Membership:
     """Returns the stored membership if it came from this invitation, or else a draft that is not accepted yet."""
-    if stored and stored.invitation == hashed(invitation.secret):
+    if stored and stored.invitation == hashed(invitation.secret) and not stored.has_only_adapted:
         draft = stored
     else:
         anchor = fetch_anchor(invitation.address, say)
@@ -100,15 +105,19 @@ def consider(invitation: Invitation, stored: Membership | None, role: str, folde
 
 
 def renewed(stored: Membership, invitation: Invitation, say: Say, patience: float | None) -> Membership:
-    """Returns a draft if the team has a new task, and otherwise `stored`. Raises `ConnectionError` if it cannot ask.
+    """Returns a draft if the team has a new task, and otherwise `stored`, whose offer then has any open inquiry.
 
     It takes both the folder and the invitation to accept a new task, so a folder that was passed on cannot.
     """
+    stored.offer = stored.offer.model_copy(update={"inquiry": None})
     if stored.member_id is None:
         return stored
     with Link(stored.address, stored.anchor, invitation.secret, say, patience) as link:
         offer = link.ask(Offer, "POST", "/task", Renewal(member_id=stored.member_id).model_dump_json())
-    return stored if offer.task_id == stored.offer.task_id else stored.for_task(offer)
+    if offer.task_id != stored.offer.task_id:
+        return stored.for_task(offer)
+    stored.offer = stored.offer.model_copy(update={"inquiry": offer.inquiry})
+    return stored
 
 
 def accept(draft: Membership, invitation: Invitation, profile: dict[str, Any] | None, path: Path, say: Say) -> None:
@@ -125,7 +134,7 @@ def accept(draft: Membership, invitation: Invitation, profile: dict[str, Any] | 
         try:
             welcome = link.ask(Welcome, "POST", "/invitation", acceptance.model_dump_json())
         except RefusedError as error:
-            if before is not None and before.member_id:
+            if before is not None and (before.member_id or before.has_only_adapted):
                 before.save(path)
             else:
                 path.unlink()

@@ -29,8 +29,10 @@ InstructionKind = Literal[
     "round", "relay", "score", "finish",
     "share", "mask", "unmask",  # a secure sum
     "greet", "seal", "admit",  # the key of an encrypted team
+    "inquire",  # a step of a task that trains nothing
 ]  # fmt: skip
-BEFORE_TRAINING = ("keys", "deal", "survey", "check", "prepare")
+BEFORE_TRAINING = ("keys", "deal", "survey", "check", "prepare", "inquire")
+InquiryKind = Literal["diagnose", "evaluate"]
 OF_A_KEY = ("greet", "seal", "admit")
 SumName = Literal["update", "search", "edge", "scores", "final"]
 FINAL_SCORES = "final scores"  # the name of that vector in its sum
@@ -111,6 +113,13 @@ class Disagreement(Message):
     columns: Columns  # in which a member's file differs from the team's
 
 
+class Inquiry(Message):
+    """A question to all members that trains nothing."""
+
+    id: Hex
+    kind: InquiryKind
+
+
 class Offer(Message):
     """The team and the task that an invitation is for. Reading it does not use the invitation up."""
 
@@ -126,6 +135,7 @@ class Offer(Message):
     task_id: TaskId = ""
     is_open: bool = True  # whether a member can still take part in this training
     took_part: bool = False  # in an earlier training, under this name
+    inquiry: Inquiry | None = None  # that is open, after a training
 
 
 class Renewal(Message):
@@ -166,7 +176,8 @@ class Status(Message):
     hold_up: str | None = None  # why training waits, and the ways out
     instruction_id: InstructionId | None = None  # of the instruction that is open for the asker
     members: dict[Hex, Hex] | None = None  # for an edge: its members' ids, by the hash of their credentials
-    released: bool = False  # no further instruction will come
+    released: bool = False  # no further instruction of this training will come
+    inquiry: Hex | None = None  # the id of one that is open, after a training
     heartbeat: Annotated[float, Field(gt=0)] | None = None  # the seconds between them, in a large team
 
 
@@ -178,6 +189,15 @@ class AgreedSettings(Message):
     settled: dict[str, Any]  # the defaults that follow from the data; empty until all have prepared
     model: dict[str, Any]  # the shapes and behaviour of the coordinator's
     outline: dict[str, Any] | None = None  # the team's columns, against which each member checks its own
+
+
+class LastModels(Message):
+    """A finished training, for a newcomer to adapt at home. Its tensors are each method's message."""
+
+    training: Annotated[int, Field(ge=1, le=10**6)]
+    task: dict[str, Any]
+    agreed: AgreedSettings
+    turns: dict[str, Count]  # by method: the turn that was kept
 
 
 class Part(Message):

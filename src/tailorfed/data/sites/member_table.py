@@ -85,6 +85,9 @@ class MemberTable:
         table = self._table
         target = self.target.numbers if self.target.codes is None else self.target.labels
         parsed = {str(name): column for name, column in table.features.items()} | {"": pd.Series(target)}
+        for column in self.target.beside:
+            labels = column.numbers if column.codes is None else np.array([*column.classes, None])[column.codes]
+            parsed[f"{column.role} {column.name}"] = pd.Series(labels)
         views = {"written": self._written, "parsed": table_cells(parsed)}
         return RowIdentity(views, table.person_keys if table.group_column else None)
 

@@ -270,9 +270,14 @@ class SiteData:
             (self._name,), train, val, test, member_schema, self.notes, warnings, split=self._drawn.description
         )
 
-    def with_new_test_rows(self) -> SiteData:
-        """Returns the same data with only those test rows that no earlier training's file had."""
+    def with_new_test_rows(self, *, from_all_parts: bool = False) -> SiteData:
+        """Returns the same data with only those test rows that no earlier training's file had.
+
+        With `from_all_parts`, the new training and validation rows count too. They can test only earlier models.
+        """
         train, val, (test, _) = self._drawn.parts
+        if from_all_parts:
+            test = np.concatenate([train[0], val[0], test])
         new = test if self._is_new is None else test[self._is_new[test]]
         site = copy.copy(self)
         site._drawn = replace(self._drawn, parts=[train, val, (new, np.array([0, len(new)]))])

@@ -16,7 +16,15 @@ import torch
 
 from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest, ModelSink, PredictRequest, brings_client
+from tailorfed.clients.contract import (
+    ClientSetup,
+    Downlink,
+    FitRequest,
+    HeldOut,
+    ModelSink,
+    PredictRequest,
+    brings_client,
+)
 from tailorfed.clients.faults import RUN_STOPPING_ERRORS, as_if_reloaded, method_error, on_server
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.core.contract.context import ClientContext, ServerContext, StepContext
@@ -98,6 +106,22 @@ class FrozenServer(MethodServer):
         return replace(context, problem=replace(context.problem, clients=context.problem.clients + 1))
 
 
+class SentServer(MethodServer):
+    """A trained server of which there is only its message to a new client."""
+
+    has_row_per_client = False
+
+    def __init__(self, plan: Plan, message: Record) -> None:
+        super().__init__(plan)
+        self._message = message
+
+    def initial(self) -> Record:
+        return Record()
+
+    def downlink(self, server: Record, round: int) -> Downlink:
+        return Downlink.of(self._message)
+
+
 class _SilentPopulation(Population):
     """Its clients train and do not reply, since the server would keep nothing of what they say."""
 
@@ -120,16 +144,23 @@ class _LatestStates(dict[int, Flat]):
 class NewClientAdapter:
     """Makes models for new clients. What goes wrong inside the method is raised as a `MethodError`."""
 
-    def __init__(self, trained: Trained, executor: Executor) -> None:
+    def __init__(self, trained: Trained, executor: Executor, server: SentServer | None = None) -> None:
         self._plan = trained.plan
         self._method = trained.plan.method
         self._executor = executor
         self._turn = trained.turn
-        self._server = FrozenServer(trained)
+        self._server = server or FrozenServer(trained)
         self._brings_client = brings_client(self._method)  # such a client makes its first state itself
         self._replies = self._server.has_row_per_client and not self._brings_client
 
-    def serve(self, client_data: ClientData, model_of: np.ndarray, rounds: int, sink: ModelSink) -> np.ndarray:
+    def serve(
+        self,
+        client_data: ClientData,
+        model_of: np.ndarray,
+        rounds: int,
+        sink: ModelSink,
+        splits: Sequence[HeldOut] = ("test",),
+    ) -> np.ndarray:
         """Returns the outputs of the new clients' models on their test rows.
 
         Args:
@@ -137,6 +168,7 @@ class NewClientAdapter:
             model_of: Each one's index into the plan's models.
             rounds: How many rounds each takes part in.
             sink: Gets each model.
+            splits: For one client, the rows to predict in place of the test rows. Their outputs follow each other.
         """
         training = replace(self._plan.training, lr_schedule=None)  # it has run out, and a new client has all to learn
         plan = replace(self._plan.unprotected(), model_of=model_of, training=training)
@@ -160,7 +192,7 @@ class NewClientAdapter:
             )
             server = self._train(population, rounds) if wave_sizes.any() else self._server.initial()
             downlink = self._server.downlink(server, self._turn + 1)
-            outputs += client.predict(PredictRequest(self._turn, wave, downlink, ["test"], sink))
+            outputs += client.predict(PredictRequest(self._turn, wave, downlink, list(splits), sink))
         return np.concatenate(outputs)
 
     def _train(self, population: Population, rounds: int) -> Record:

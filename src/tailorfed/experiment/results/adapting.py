@@ -49,7 +49,7 @@ def adapt(
     if "team" in run.manifest:
         raise InputError(
             f"{folder.path} holds a team's results, without the server's state that a new client learns from. "
-            "Invite the new client to a team, or adapt a run of `tailorfed run`."
+            "Invite the new client to the team. It can then run `tailorfed join --adapt`."
         )
     if rounds is None:
         rounds = DEFAULT_ADAPT_ROUNDS if settings.trials.adapt_rounds is None else settings.trials.adapt_rounds

@@ -39,6 +39,7 @@ _PASSED_UP = (
     ("POST", "/heartbeat"),
     ("GET", "/charter"),
     ("GET", "/public"),
+    ("GET", "/last-models"),
     ("PUT", "/profile"),
     ("PUT", "/introduction"),
     ("PUT", "/disagreement"),

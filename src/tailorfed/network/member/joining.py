@@ -19,6 +19,7 @@ from tailorfed.experiment.output.display import Display
 from tailorfed.network.credentials import Invitation, hashed
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError, UnreachableError
 from tailorfed.network.member.consent.screen import disclose
+from tailorfed.network.member.inquiry import answer_inquiry
 from tailorfed.network.member.policy import Consent
 from tailorfed.network.member.service import NoModelsError, Service
 from tailorfed.network.member.setup import Choices, Setup
@@ -44,6 +45,10 @@ from tailorfed.store.trainings import MemberTrainings
 _BEFORE_ACCEPTING = {"disclosure.json", ".disclosure.json.partial", ".member.json.partial", ".lock"}
 
 
+class _DeclinedError(Exception):
+    """The member has said no."""
+
+
 class _NotOpenError(InputError):
     """The team's latest training is over, and this member was not in it."""
 
@@ -55,12 +60,19 @@ def join(
 
     Returns False if the member declined the task. `show` gets the run folder of each training that is over.
     """
+    return _Member(invitation, choices, member_folder(out, choices), consent).run(show)
+
+
+def member_folder(out: Path, choices: Choices) -> RunFolder:
+    """Returns the member's folder, which is made if it is new. Raises `InputError` if it holds something else."""
     folder = RunFolder(out)
     check_device(choices.device)
     if not choices.data.expanduser().exists() and not folder.results.exists():
         raise InputError(f"There is no {choices.data}. Check the path.")
-    is_member_folder = folder.membership.exists() or (
-        folder.path.is_dir() and {p.name for p in folder.path.iterdir()} <= _BEFORE_ACCEPTING
+    is_member_folder = (
+        folder.membership.exists()
+        or History(folder.path).exists
+        or (folder.path.is_dir() and {p.name for p in folder.path.iterdir()} <= _BEFORE_ACCEPTING)
     )
     if not is_member_folder:
         folder.check_free()
@@ -68,7 +80,7 @@ def join(
         folder.path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder.path} cannot be made: {error.strerror}. Choose another --out.") from None
-    return _Member(invitation, choices, folder, consent).run(show)
+    return folder
 
 
 class _Member:
@@ -96,6 +108,9 @@ class _Member:
                 if not stays:
                     raise
                 self._say(str(error))
+            except _DeclinedError:
+                if not stays or not self._folder.membership.exists():
+                    return False
             except RefusedError as error:
                 if error.status != TASK_REPLACED:
                     raise
@@ -104,8 +119,8 @@ class _Member:
             else:
                 if results is not None:
                     show(results)
-                if not stays or (results is None and not self._folder.membership.exists()):
-                    return results is not None
+                if not stays:
+                    return True
             self._wait_for_another_task()
 
     def _wait_for_another_task(self) -> None:
@@ -121,12 +136,12 @@ class _Member:
                         latest = renewed(stored, self._invitation, self._say, patience=None)
             except UnreachableError:
                 continue
-            if latest.offer.task_id != seen.offer.task_id:
+            if latest.offer.task_id != seen.offer.task_id or latest.offer.inquiry not in (None, seen.offer.inquiry):
                 return
             time.sleep(HEARTBEAT_SECONDS)
 
     def _take_part(self) -> RunFolder | None:
-        """Returns the run folder of the team's latest training once that is over, or None if the member declines."""
+        """Returns the run folder of the team's latest training once that is over, or None after an inquiry."""
         folder = self._folder
         trainings = MemberTrainings(folder.path)
         stored = read_membership(folder.membership)
@@ -138,15 +153,21 @@ class _Member:
                 f"The coordinator offers training {offer.training}, which {offer.name} has left behind. It serves an "
                 "older copy of its home. Nothing was changed here. Ask its operator for the next training."
             )
+        if membership is stored and stored.standing == "finished" and offer.inquiry:
+            agrees = self._consent.agrees_to_inquiry
+            if not answer_inquiry(offer.inquiry, stored, self._choices, trainings, agrees, self._say):
+                raise _DeclinedError
+            return None
         if stored and not last and stored.standing == "finished":
             self._check_finished(stored)
             return RunFolder(trainings.folder_of(stored.training))
         if membership is not stored and not offer.is_open:
             raise _NotOpenError(
                 f"Training {offer.training} of {offer.team} is over, and {offer.name} was not in it. Run this again "
-                "once the next is defined, or add --stay same to wait for that."
+                "once the next is defined, or add --stay same to wait for that. Or fit the last "
+                "models to your rows at home, with --adapt."
             )
-        if last:
+        if last and not last.has_only_adapted:
             close_last_task(last.offer, offer, self._history, trainings, last.training)
         if last or stored is None:
             membership.training = max([offer.training, *(number + 1 for number in trainings.numbers)])
@@ -157,7 +178,7 @@ class _Member:
             _offer_to_tell_of(error, self._choices, membership, self._invitation, self._consent.agrees, self._say)
             raise
         if not self._agrees(setup, membership, stored, last):
-            return None
+            raise _DeclinedError
         if last:
             clear_last_task(last.offer, self._history, trainings, last.training)
         if not membership.is_welcomed:
@@ -200,7 +221,7 @@ class _Member:
         if membership.fingerprint is None or has_new_rows:
             _check_fit(setup, membership, self._invitation, self._consent.agrees, self._say)
         if membership is not stored or has_new_rows or _would_send_more(setup, membership):
-            accepted = parse_task(last.offer.task) if last else None
+            accepted = parse_task(last.offer.task) if last and not last.has_only_adapted else None
             changes = task_changes(accepted, setup.task) if accepted else []
             self._display.say(disclose(membership, setup, self._folder.path, changes))
             if accepted and not _would_send_more(setup, membership):

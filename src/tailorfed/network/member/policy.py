@@ -34,6 +34,12 @@ class Consent:
     def agrees(self) -> bool:
         return self.yes or self.ask()
 
+    def agrees_to_inquiry(self) -> bool:
+        """Every policy but `ask` answers, since an inquiry takes no more than a training does."""
+        if self.stay is None:
+            return self.agrees()
+        return self.stay != "ask" or self.ask()
+
     def agrees_to_next(
         self, accepted: TeamTask, offered: TeamTask, demands: Collection[str], say: Callable[[str], None]
     ) -> bool:

@@ -23,12 +23,14 @@ from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
 from tailorfed.experiment.output.display import Display
 from tailorfed.models.offloading.placement import NONE, place, what_it_sends
+from tailorfed.network.inquiry_words import own_answer
 from tailorfed.network.link import Link, RefusedError, read_instruction
 from tailorfed.network.member.outgoing.outlet import Outlet
 from tailorfed.network.member.outgoing.row_filter import RowFilter
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.member.store.work import WorkStore
 from tailorfed.network.member.training.conclusion import final_models, write_results
+from tailorfed.network.member.training.inquiring import InquiryAnswers
 from tailorfed.network.member.training.own_start import from_own_models
 from tailorfed.network.member.training.streaming import StreamTrainer
 from tailorfed.network.member.training.surveying import SurveyAnswers
@@ -78,7 +80,8 @@ class Service:
         self._store = WorkStore(work.states, setup.choices.device)
         self._rollback = RollbackGuard(link, work.path)
         self._filter = RowFilter(setup.task.settings(), work.protection, setup.site.min_cell)
-        self._survey = SurveyAnswers(link, setup, self._filter, work.incoming)
+        self._inquiry = InquiryAnswers(setup, "diagnose")
+        self._survey = SurveyAnswers(link, setup, self._filter, work.incoming, self._inquiry)
         self._resources = ExitStack()
         self._trainer: Trainer | StreamTrainer | None = None
         self._final: tuple[dict[str, Part], Repeat] | None = None  # the final models' outputs, and what they came from
@@ -136,7 +139,10 @@ class Service:
         self._record()
         self.was_stopped = instruction.was_stopped
         if instruction.kind in BEFORE_TRAINING:
-            return self._survey.obey(instruction)
+            answer = self._survey.obey(instruction)
+            if (told := self._inquiry.told) and (told.findings or told.reason):
+                self._say_once(f"The initiator has asked how the members differ. {own_answer(told)}")
+            return answer
         if self._trainer is None:
             self._trainer = self._make_trainer(instruction)
         trainer = self._trainer

@@ -26,7 +26,7 @@ _PARTS = (TRAIN, VAL, TEST)
 
 @dataclass(frozen=True)
 class KeptSplit:
-    """This training's split, with its record for the next, and which rows no earlier training had."""
+    """This training's split, with its record for the next, and which rows are new and of nobody who was trained on."""
 
     drawn: DrawnSplit
     record: SplitRecord
@@ -89,7 +89,9 @@ def keep_split(
     for match in 2 * matches[::-1]:  # twice, since what one training asks for changes the difference from another
         for part in _PARTS:
             _hide_small_change(match, marks == part, part, people, is_used, options.min_cell)
-    is_new = np.logical_and.reduce([np.ones(size, bool), *(match.places == NOWHERE for match in matches)])
+    trainings = [match for match in matches if match.record.is_of_training]
+    is_new = np.logical_and.reduce([np.ones(size, bool), *(match.places == NOWHERE for match in trainings)])
+    was_trained_on = np.isin(people, people[_earlier_marks(trainings, identity, size)[0] < TEST])
     notes = _notes(is_new, marks, is_used, options.min_cell)
     owners = Owners((name,), np.zeros(size, np.int64))
     kept = replace(
@@ -104,7 +106,7 @@ def keep_split(
             "some are earlier than rows that were trained on."
         )
         kept = replace(kept, description=replace(drawn.description, meaning=meaning))
-    return KeptSplit(kept, SplitRecord(views, identity.people, people, marks, is_used), is_new)
+    return KeptSplit(kept, SplitRecord(views, identity.people, people, marks, is_used), is_new & ~was_trained_on)
 
 
 def _check_recognizable(identity: RowIdentity, earlier: EarlierSplits) -> list[str]:
@@ -178,11 +180,12 @@ def _hide_small_change(
 
 def _notes(is_new: np.ndarray, marks: np.ndarray, is_used: np.ndarray, fewest: int) -> tuple[str, ...]:
     new = int(is_new.sum())
-    notes = [f"{len(marks) - new:,} of the rows were in an earlier training, and keep their side of the split."]
+    known = len(marks) - new
+    notes = [f"{known:,} of the rows were in an earlier training, and keep their side of the split."] if known else []
     if waiting := int((~is_used).sum()):
         notes.append(
-            f"{counted(waiting, 'row sits', 'rows sit')} this training out, so that its totals differ from an earlier "
-            f"one's by at least {fewest} people, or by nobody."
+            f"{counted(waiting, 'row sits', 'rows sit')} this one out, so that its totals differ from earlier "
+            f"ones by at least {fewest} people, or by nobody."
         )
     if given_up := int((marks == GIVEN_UP).sum()):
         notes.append(f"{counted(given_up, 'row')} can be neither trained on nor scored fairly, and so none is used.")

@@ -18,6 +18,7 @@ class SplitRecord:
     people: np.ndarray  # a number that a person's rows share
     marks: np.ndarray  # TRAIN, VAL, TEST or GIVEN_UP
     is_used: np.ndarray  # false for a row that keeps its mark, but had to sit this training out
+    is_of_training: bool = True  # or of a question that trained nothing
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from tailorfed.network.budgets import Spending
 from tailorfed.network.coordinator.admin.new_team import check_public, checked_task, copy_public, with_code
 from tailorfed.network.coordinator.records import trainings
 from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.inquiries import set_open_inquiry
 from tailorfed.network.coordinator.records.members import members_of
 from tailorfed.network.coordinator.records.teams import OVER, Team, reset_training, team_by_id
 from tailorfed.network.hiding import check_through_edges
@@ -83,6 +84,7 @@ def retrain(
     if any(member.role == "edge" and member.state != "revoked" for member in members_of(home, team.id)):
         check_through_edges(task, task_methods(task, code))
 
+    set_open_inquiry(home, team.id, None)  # whose thread would hold the lock
     with trainings.team_lock(home, team.id):
         _check_unchanged(home, team)
         if not is_correction:

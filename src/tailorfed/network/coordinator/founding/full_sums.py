@@ -83,6 +83,11 @@ class FullSums:
         except SumRefused as error:
             raise InputError(f"The members' answers cannot be added up: {error}.") from None
 
+    def told(self, kind: InstructionKind, most_bytes: int, **fields: Any) -> dict[str, bytes]:
+        """Returns each member's open answer to this instruction, by member id."""
+        answers = self._from_all(kind, self._public_keys, AnswerSpec(frozenset({0}), range(most_bytes)), **fields)
+        return {self.member_ids[answer.client]: answer.exchange.pieces[0] for answer in answers if answer.exchange}
+
     def disagreements(self, outline: dict[str, Any]) -> dict[str, list[str]]:
         """Returns by member id the columns in which members find that their files differ from the team's."""
         spec = AnswerSpec(spare=MOST_COLUMNS_BYTES)

@@ -39,7 +39,7 @@ def start_warm(team: TrainingTeam) -> None:
     number = team.task.warm_from
     if number is None:
         return
-    servers = kept_servers(team.home, team.registry.team, number)
+    servers = {label: server for label, (server, _) in kept_servers(team.home, team.registry.team, number).items()}
     for label, plan in team.plans.items():
         if not plan.method.uplink:
             continue
@@ -53,13 +53,19 @@ def start_warm(team: TrainingTeam) -> None:
                 team.progress.warnings.append(f"{label} can use no shared weights of training {number}.")
 
 
-def kept_servers(home: Home, team: Team, number: int) -> dict[str, Record]:
-    """Returns each method's server state in the round whose models the members of an earlier training got."""
-    query = "SELECT progress FROM past_trainings WHERE team = ? AND number = ?"
+def kept_servers(home: Home, team: Team, number: int) -> dict[str, tuple[Record, int]]:
+    """Returns each method's server state and turn in the round whose models the members of a training got."""
+    query = """
+        SELECT coalesce(
+            (SELECT progress FROM past_trainings WHERE team = ?1 AND number = ?2),
+            (SELECT content FROM progress WHERE team = ?1)
+        )
+    """
     progress = Progress.model_validate_json(home.execute(query, team.id, number).fetchone()[0])
     servers = {}
     for label, method in progress.methods.items():
         if progress.run.methods[label].error is None:
             step = progress.step if method.best is None else method.best.step
-            servers[label] = read_tensors(tensors_path(training_folder(home, team, number), step))[label].server
+            turn = progress.run.methods[label].turn if method.best is None else method.best.turn
+            servers[label] = read_tensors(tensors_path(training_folder(home, team, number), step))[label].server, turn
     return servers

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from tailorfed.errors import InputError
 from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.inquiries import open_inquiry
 from tailorfed.network.coordinator.records.member_facts import set_disagreement
 from tailorfed.network.coordinator.records.members import Member, changed
 from tailorfed.network.coordinator.records.teams import OPEN, Team, team_by_id
@@ -64,6 +65,7 @@ def offer(home: Home, member: Member) -> Offer:
     agreed = agreed_settings_of(home, member.team)
     if agreed is None and team.task.warm_from:
         agreed = past_settings(home, team.id, team.task.warm_from)
+    asked = open_inquiry(home, team.id) if team.state not in OPEN and member.state == "joined" else None
     return Offer(
         team=team.name,
         team_uid=team.uid,
@@ -73,6 +75,7 @@ def offer(home: Home, member: Member) -> Offer:
         task=team.task.model_dump(mode="json"),
         outline=agreed.outline if agreed and member.role == "member" else None,
         agreed_schema=agreed.agreed_schema if agreed else None,
+        inquiry=asked.inquiry if asked else None,
         training=team.training,
         task_id=team.task_id,
         is_open=team.state in OPEN or member.role == "edge" or _has_models_waiting(home, member),

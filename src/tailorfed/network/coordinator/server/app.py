@@ -15,6 +15,7 @@ from tailorfed.network.coordinator.console import console_router
 from tailorfed.network.coordinator.records.accounts import account_with_password_file
 from tailorfed.network.coordinator.records.audit import check_log
 from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.server.last_models import last_models_router
 from tailorfed.network.coordinator.server.member_routes import member_router
 from tailorfed.network.coordinator.server.monitoring import Counters
 from tailorfed.network.coordinator.server.rollback import rollback_router
@@ -38,6 +39,7 @@ def make_app(home: Home, supervisor: Supervisor, anchor: str) -> FastAPI:
     app.include_router(member_router(home, supervisor, counters))
     app.include_router(console_router(home))
     app.include_router(rollback_router(home))
+    app.include_router(last_models_router(home))
     add_health(app, anchor, remember_anchor(home.tls, anchor))
 
     @app.get("/metrics", tags=["monitoring"], summary="For Prometheus, with the token in the home's metrics-token")

@@ -11,6 +11,7 @@ from fastapi.responses import FileResponse, Response
 from tailorfed.errors import InputError
 from tailorfed.network.coordinator.records import joining
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
+from tailorfed.network.coordinator.records.inquiries import open_inquiry
 from tailorfed.network.coordinator.records.join_attempts import note_attempt, note_unknown_invitation, noting_refusal
 from tailorfed.network.coordinator.records.member_facts import set_disagreement, set_introduction
 from tailorfed.network.coordinator.records.members import Member, dismiss, holder_of
@@ -73,7 +74,8 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
             WHERE id = ?
         """
         state, error, round, patience = home.execute(query, member.team).fetchone()
-        released = state in OVER
+        asked = open_inquiry(home, member.team) if state in OVER else None
+        released = state in OVER and not (asked and member.role == "edge")
         if released:
             query = """
                 SELECT 1 FROM members JOIN scores USING (tenure)
@@ -89,6 +91,7 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
             hold_up=task_queue.hold_up,
             instruction_id=posted.id if posted else None,
             released=released,
+            inquiry=asked.inquiry.id if asked else None,
             heartbeat=slower_heartbeat(task_queue.members_heard, patience),
         )
         if member.role == "edge":
@@ -167,9 +170,10 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
     async def instruction_for(request: Request, member: Member, member_id: str, wait: float) -> Response:
         task_queue = supervisor.task_queue(member.team)
         if (posted := task_queue.open_instruction(member_id)) is None:
-            if (now := status(member)).released or supervisor.closing.is_set():
+            now = status(member)
+            if (now.released and not now.inquiry) or supervisor.closing.is_set():
                 return message_response(now)
-            if now.state in OVER and member.role == "member":
+            if now.state in OVER and member.role == "member" and not now.released:
                 supervisor.want(member.team)
                 wait = min(wait, 1)
             posted = await task_queue.next_instruction(member_id, wait)

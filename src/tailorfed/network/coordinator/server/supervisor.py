@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from tailorfed.errors import InputError
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
+from tailorfed.network.coordinator.records.inquiries import Asked, can_begin, inquiring_teams
 from tailorfed.network.coordinator.records.joining import agreed_settings_of
 from tailorfed.network.coordinator.records.member_facts import write_fact
 from tailorfed.network.coordinator.records.teams import move, team_by_id, teams_with_news
@@ -22,6 +23,7 @@ _AT_WORK = ("running", "finishing", "stopping")
 _LOOK_SECONDS = 0.1
 _NOTE_SECONDS = 1.0
 _RETRY_SECONDS = 5.0
+_PRESENT_SECONDS = 30.0  # since a member was last heard
 _log = logging.getLogger("tailorfed")
 
 
@@ -64,7 +66,7 @@ class Supervisor:
                     noted = time.monotonic()
                     self._note_presence()
                     self._log_audit()
-                    self._wanted |= teams_with_news(self._home)
+                    self._wanted |= teams_with_news(self._home) | self._due_inquiries().keys()
             except (sqlite3.Error, OSError) as error:
                 _log.error("The coordinator's home cannot be used (%s). Is the disk full?", error)
                 self.closing.wait(_RETRY_SECONDS)
@@ -91,7 +93,11 @@ class Supervisor:
 
             with team_lock(home, team), paging_to(home.path), suppress(NotFoundError):
                 record = team_by_id(home, team)  # it may have been retrained or deleted meanwhile
-                if record.state in _AT_WORK or agreed_settings_of(home, team):
+                if asked := self._due_inquiries().get(team):
+                    from tailorfed.network.coordinator.inquiry import inquire
+
+                    inquire(home, record, asked, self._present(team), self.task_queue(team), self.closing)
+                elif record.state in _AT_WORK or agreed_settings_of(home, team):
                     drive(home, record, self.task_queue(team), self.closing)
         except Exception as error:
             is_plain = isinstance(error, InputError | OSError | sqlite3.Error | MemoryError)
@@ -111,6 +117,17 @@ class Supervisor:
             fields = {name: entry[name] for name in ("id", "actor", "action", "team", "detail")}
             event("audit", f"{entry['actor']} {entry['action']}", **fields)
         self._logged = latest
+
+    def _due_inquiries(self) -> dict[int, Asked]:
+        """Returns the open inquiries whose members are there, by team."""
+        inquiring = inquiring_teams(self._home)
+        return {
+            team.id: asked for team, asked in inquiring if can_begin(self._home, team, asked, self._present(team.id))
+        }
+
+    def _present(self, team: int) -> set[str]:
+        silences = self.task_queue(team).silences()
+        return {member_id for member_id, silence in silences.items() if silence < _PRESENT_SECONDS}
 
     def _note_presence(self) -> None:
         """Stores who was heard and who is awaited, for `team status`, which is another process."""

@@ -17,6 +17,8 @@ from tailorfed.data.phrases import listed, shape_text, shown
 from tailorfed.data.sites.preview import ColumnPreview
 from tailorfed.network.budgets import describe_ledger
 from tailorfed.network.hiding import Hiding
+from tailorfed.network.inquiries import why_no_inquiry
+from tailorfed.network.inquiry_words import what_is_sent
 from tailorfed.network.member.consent.expected_traffic import describe_traffic, most_rounds
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.membership import Membership
@@ -71,6 +73,10 @@ def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
         in_totals.insert(0, "If you join late or miss a round, the totals with and without you roughly show your part.")
     if setup.offer.training > 1:
         (in_totals or readable).insert(0, _against_earlier(setup))
+    if why_no_inquiry(setup.task) is None and setup.task.format > 1:
+        summed, told = what_is_sent("diagnose", setup.site.min_cell, setup.choices.keeps_scores)
+        readable.append(f"If the initiator asks how members differ: {told}")
+        (in_totals if hiding.summaries else readable).append(f"If the initiator asks how members differ: {summed}")
     (in_totals if hiding.summaries else readable).extend(summaries)
 
     units = {column.name: column.unit for column in setup.site.profile.columns}

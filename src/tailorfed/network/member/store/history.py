@@ -12,7 +12,7 @@ import numpy as np
 from tailorfed.data.split.earlier.record import SplitRecord
 from tailorfed.data.split.earlier.row_keys import RowKeys
 from tailorfed.network.budgets import Spending
-from tailorfed.network.protocol import Offer
+from tailorfed.network.protocol import Inquiry, Offer
 from tailorfed.network.task import parse_task
 from tailorfed.store.codec import decode_arrays, encode_arrays
 from tailorfed.store.files import check_format, damaged, read_json, sync_folder, write_atomically, write_json
@@ -20,6 +20,7 @@ from tailorfed.store.files import check_format, damaged, read_json, sync_folder,
 FORMAT = 1
 _SPLIT = "split.safetensors"
 _BUDGET = "budget.json"
+_ASKED = "inquiry-"
 
 
 class History:
@@ -29,12 +30,22 @@ class History:
         self._member_folder = member_folder
         self._path = member_folder / "history"
 
+    @property
+    def exists(self) -> bool:
+        return bool(self._entries())
+
     def splits_before(self, offer: Offer) -> tuple[SplitRecord, ...]:
         """Returns the splits of all other tasks, oldest first."""
         return tuple(_read_split(path) for path in self._files_of_others(offer, _SPLIT))
 
     def has_splits_before(self, offer: Offer) -> bool:
-        return bool(self._files_of_others(offer, _SPLIT))
+        """Returns whether it has the split of an earlier training."""
+        return any(_ASKED not in path.parent.name for path in self._files_of_others(offer, _SPLIT))
+
+    @staticmethod
+    def as_asked(offer: Offer, inquiry: Inquiry) -> Offer:
+        """Returns the offer under which an inquiry has an entry of its own."""
+        return offer.model_copy(update={"task_id": f"{_ASKED}{inquiry.id}"})
 
     def ledger_before(self, offer: Offer) -> list[Spending]:
         """Returns what all other tasks have cost."""
@@ -47,7 +58,7 @@ class History:
         return any(map(self._is_of(offer), self._entries()))
 
     def has_others(self, offer: Offer) -> bool:
-        return not all(map(self._is_of(offer), self._entries()))
+        return any(_ASKED not in entry.name for entry in filterfalse(self._is_of(offer), self._entries()))
 
     def is_charged(self, offer: Offer) -> bool:
         return any((entry / _BUDGET).exists() for entry in filter(self._is_of(offer), self._entries()))
@@ -73,7 +84,7 @@ class History:
         sync_folder(entry)
 
     def _entries(self) -> list[Path]:
-        return sorted(self._path.glob("[0-9]*-*"))
+        return sorted(self._path.glob("[0-9]" * 5 + "-*"))
 
     def _is_of(self, offer: Offer) -> Callable[[Path], bool]:
         return lambda entry: entry.name.partition("-")[2] == offer.task_id
@@ -102,7 +113,7 @@ def _encoded(record: SplitRecord) -> bytes:
     if record.person_keys is not None:
         arrays["person_keys"] = record.person_keys.view(np.int64)
     columns = {name: view.columns for name, view in record.views.items()}
-    return encode_arrays(arrays, {"format": FORMAT, "columns": columns})
+    return encode_arrays(arrays, {"format": FORMAT, "columns": columns, "is_of_training": record.is_of_training})
 
 
 def _read_split(path: Path) -> SplitRecord:
@@ -114,6 +125,8 @@ def _read_split(path: Path) -> SplitRecord:
             for name, columns in about["columns"].items()
         }
         person_keys = arrays["person_keys"].view(np.uint64) if "person_keys" in arrays else None
-        return SplitRecord(views, person_keys, arrays["people"], arrays["marks"], arrays["is_used"])
+        return SplitRecord(
+            views, person_keys, arrays["people"], arrays["marks"], arrays["is_used"], about["is_of_training"]
+        )
     except (ValueError, KeyError) as error:
         raise damaged(path, error) from None

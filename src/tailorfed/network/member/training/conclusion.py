@@ -9,7 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from tailorfed.clients.faults import MethodError
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
 from tailorfed.core.tensors.record import Record
+from tailorfed.data.federation import Federation
 from tailorfed.evaluate.evidence.of_rows import add_evidence
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.results.build import build_results
@@ -58,17 +61,29 @@ def write_results(
     add_protection(
         results, settings, trainer.plans, trainer.protections.rounds_charged, trainer.outlet.hiding.summary(settings)
     )
-    write_frozen(folder, [trainer.model])
-    stored = provenance.contents(trainer.federation, settings.model, [trainer.model], np.zeros(1, int), trainer.plans)
+    write_run(folder, results, settings, trainer.federation, trainer.model, trainer.plans, membership.fingerprint)
+    return results
+
+
+def write_run(
+    folder: RunFolder,
+    results: Results,
+    settings: Settings,
+    federation: Federation,
+    model: Architecture,
+    plans: Mapping[str, Plan],
+    fingerprint: str | None,
+) -> None:
+    """Writes what makes a folder with a member's models a finished run. The results come last."""
+    assert results.run.team is not None
+    team = results.run.team.model_dump()
+    write_frozen(folder, [model])
+    stored = provenance.contents(federation, settings.model, [model], np.zeros(1, int), plans)
     write_atomically(folder.settings, settings.to_toml())
-    write_json(
-        folder.manifest, {"format": FORMAT, **stored, "fingerprints": {"data": membership.fingerprint}, "team": team}
-    )
+    write_json(folder.manifest, {"format": FORMAT, **stored, "fingerprints": {"data": fingerprint}, "team": team})
     write_report(folder, results)
     write_json(folder.results, results.stored())
-    methods = [plan.method for plan in trainer.plans.values()]
-    keep_explanations(StoredRun(folder, None, methods), trainer.federation)
-    return results
+    keep_explanations(StoredRun(folder, None, [plan.method for plan in plans.values()]), federation)
 
 
 def _outcome(

@@ -101,13 +101,18 @@ def _scored(run: StoredRun, site: SiteData, name: str) -> tuple[Rows, float | No
     rows = site.prepare(run.schema).test
     if not len(rows):
         return rows, None, np.zeros(0)
-    with torch.no_grad():
-        outputs = run.predictor(0, None).outputs(torch.as_tensor(rows.x)).double().numpy(force=True)
+    outputs = outputs_of(run, None, rows)
     metric = run.schema.task.metric(name)
     unit = unit_of(metric, run.schema)
     score = metric.score(outputs, rows.y)
     parts = metric.contributions(outputs, rows.y, np.zeros(len(rows), np.int64), 1)
     return rows, score * unit if score is not None and np.isfinite(score) else None, parts * unit
+
+
+def outputs_of(run: StoredRun, label: str | None, rows: Rows) -> np.ndarray:
+    """Returns the outputs of the member's model of this method, or of the one that it predicts with."""
+    with torch.no_grad():
+        return run.predictor(0, label).outputs(torch.as_tensor(rows.x)).double().numpy(force=True)
 
 
 def _interval(gains: np.ndarray, people: np.ndarray | None) -> list[float] | None:

@@ -18,9 +18,11 @@ from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings.input_sizes import size_sums
 from tailorfed.network.hiding import Hiding, introduction
+from tailorfed.network.inquiries import Step, Told
 from tailorfed.network.link import Link, read_message
 from tailorfed.network.member.outgoing.row_filter import RowFilter
 from tailorfed.network.member.setup import Setup
+from tailorfed.network.member.training.inquiring import InquiryAnswers
 from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import ROOT, Disagreement, Exchange, Instruction, Received, Reply, Status
 from tailorfed.network.terms import Terms
@@ -34,7 +36,10 @@ class SurveyAnswers:
     Its key is only in memory. After a restart it takes no part, and the coordinator begins again.
     """
 
-    def __init__(self, link: Link, setup: Setup, row_filter: RowFilter, incoming: Path) -> None:
+    def __init__(
+        self, link: Link, setup: Setup, row_filter: RowFilter, incoming: Path, inquiry: InquiryAnswers
+    ) -> None:
+        self._inquiry = inquiry
         self._link = link
         self._setup = setup
         self._filter = row_filter
@@ -107,7 +112,15 @@ class SurveyAnswers:
             secret = (
                 masker.open_secret(public_keys, instruction.exchange.secret) if instruction.exchange.secret else b""
             )
-            words = self._sizes() if instruction.kind == "prepare" else self._survey(instruction, members, secret)
+            if instruction.kind == "inquire":
+                answer = self._inquiry.answer(read_message(Step, instruction.question))
+                if isinstance(answer, Told):
+                    return _payload(instruction, exchange=Exchange(pieces={0: answer.model_dump_json().encode()}))
+                if not is_hidden:
+                    raise ValueError("it has too few members")
+                words = encoded(answer, wide=True)
+            else:
+                words = self._sizes() if instruction.kind == "prepare" else self._survey(instruction, members, secret)
             asked = instruction.model_dump_json(include={"id", "kind", "question", "is_coarse"})
             purpose = hashlib.sha256(asked.encode() + secret).hexdigest()
             masked = masker.masked(public_keys, purpose, words, instruction.exchange.members)
