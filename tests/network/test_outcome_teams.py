@@ -44,5 +44,7 @@ def test_a_real_team_equals_its_simulation(coordinator, tmp_path, kind, method):
     gains = [found["methods"][method]["gain"] for found in (total, simulated.results)]
     assert gains[0]["interval"] == pytest.approx(gains[1]["interval"], rel=0.02, abs=1e-4)
     rows = table[table.clinic == "graz"]
-    theirs, ours = (one.predict(rows, method=method).select_dtypes("number") for one in (results["graz"], simulated))
+    theirs, ours = (
+        one.predict(rows, client="graz", method=method).select_dtypes("number") for one in (results["graz"], simulated)
+    )
     assert theirs.to_numpy() == pytest.approx(ours.to_numpy(), rel=1e-3, abs=1e-3)

@@ -199,7 +199,8 @@ class Schema(_Summary):
             return self.model_copy(update={"task": weighted(self.task).for_target(self)})
         outcomes = tuple(outcome.model_copy(update={"beside": self.beside}) for outcome in self.outcomes)
         parts = [(weighted(outcome.task), outcome.task.outputs(outcome)) for outcome in outcomes if outcome.task]
-        return self.model_copy(update={"task": Several(parts, outcomes), "outcomes": outcomes})
+        described = self.model_copy(update={"outcomes": outcomes})
+        return described.model_copy(update={"task": Several(parts).for_target(described)})
 
     @property
     def exposure(self) -> str | None:
