@@ -76,6 +76,7 @@ nav:
           - how-to/coordinator.md
           - how-to/deploy.md
           - how-to/join.md
+          - how-to/retrain.md
           - how-to/dictionary.md
           - how-to/protections.md
   - Explanations:
@@ -114,6 +115,7 @@ nav:
           - reference/perfit.md
       - Teams:
           - reference/coordinator.md
+          - reference/trainings.md
           - reference/protections.md
           - reference/admin-api.md
           - reference/protocol.md
@@ -127,6 +129,7 @@ nav:
       - measurements/accuracy.md
       - measurements/verdicts.md
       - measurements/speed.md
+      - measurements/trainings.md
       - measurements/privacy.md
       - measurements/diagnosis.md
       - measurements/drift.md

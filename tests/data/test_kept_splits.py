@@ -1,5 +1,7 @@
 """A member's split over several trainings, while its file grows and is corrected."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,6 +69,15 @@ def test_people_keep_their_side_however_the_file_is_saved(tmp_path, change):
     assert all(before <= after for before, after in zip(first, second, strict=True))
     assert [len(part) for part in second] == [104, 24, 32]
     assert site.data.with_new_test_rows().sizes[2] == 12
+
+
+def test_rows_are_recognized_by_the_teams_columns_when_all_else_has_changed(tmp_path):
+    site = Site(tmp_path)
+    frame = patients(100)
+    first = site.train(frame.assign(batch=np.arange(100) % 3, room=np.arange(100) % 4))
+    columns = [(name, "empty") for name in frame if name != "outcome"]
+    site.records = [site.data.split_record_for(SimpleNamespace(columns=columns))]
+    assert site.train(frame[::-1], warm=True) == first
 
 
 def test_a_persons_later_rows_follow_them_and_new_people_are_split_by_time(tmp_path):

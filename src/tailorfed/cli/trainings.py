@@ -65,7 +65,10 @@ def retrain(
     request = changed_request(next_training.last_request(opened, last), changes, left_out)
     if warm is None:
         warm = is_correction and last.task.warm_from is not None
-    absent = uncollected(opened, last)
+    if absent := uncollected(opened, last):
+        say(f"{listed(absent)} did not collect the models of training {last.training}, and after this cannot.")
+        if sys.stdin and sys.stdin.isatty():
+            typer.confirm("Go on?", abort=True, err=True)
     team = next_training.retrain(opened, last, request, teams.actor(), warm=warm, custom_code=True, public=public)
 
     start = f"from the models of training {team.task.warm_from}" if warm else "from scratch"
@@ -75,8 +78,6 @@ def retrain(
         say(f"Changed: {'; '.join(changed)}.")
     if team.task.hidden is None:
         say("The coordinator will see each member's messages. Members read that before they accept.")
-    if absent:
-        say(f"{listed(absent)} did not collect the models of training {last.training}, and now cannot.")
     if any(member.state == "pending" for member in members_of(opened, team.id)):
         say("Members accept it by running their `tailorfed join` again. Then run `tailorfed team start`.")
 

@@ -34,7 +34,7 @@ from tailorfed.data.site_checks.outline import Outline
 from tailorfed.data.site_checks.profile import column_profile
 from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.split.choice import DrawnSplit, split_member
-from tailorfed.data.split.earlier.row_keys import RowIdentity, table_cells
+from tailorfed.data.split.earlier.row_keys import PARSED, RowIdentity, table_cells
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.fit_encoder import check_encoded_size, fit_encoder
@@ -88,7 +88,7 @@ class MemberTable:
         for column in self.target.beside:
             labels = column.numbers if column.codes is None else np.array([*column.classes, None])[column.codes]
             parsed[f"{column.role} {column.name}"] = pd.Series(labels)
-        views = {"written": self._written, "parsed": table_cells(parsed)}
+        views = {"written": self._written, PARSED: table_cells(parsed)}
         return RowIdentity(views, table.person_keys if table.group_column else None)
 
     def profile_parts(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from tailorfed.data.examples import Encoding
 from tailorfed.data.federation import Federation, SplitDescription
 from tailorfed.data.labelled_rows import class_places
 from tailorfed.data.loading import refuse_inapplicable
+from tailorfed.data.names.spelling import name_key
 from tailorfed.data.options import FIRST_EDITION, DataOptions, flag
 from tailorfed.data.outcomes.columns import content_of
 from tailorfed.data.outcomes.encoding import encoded_targets
@@ -40,6 +41,7 @@ from tailorfed.data.sources import existing_path, identify
 from tailorfed.data.split.choice import DrawnSplit
 from tailorfed.data.split.earlier.keeping import keep_split
 from tailorfed.data.split.earlier.record import EarlierSplits, SplitRecord
+from tailorfed.data.split.earlier.row_keys import PARSED, RowKeys
 from tailorfed.data.split.shares import TEST, TRAIN, grouped_rows
 from tailorfed.data.streams.feed import Feed
 from tailorfed.data.streams.timeline import Timeline
@@ -269,6 +271,16 @@ class SiteData:
         return Federation(
             (self._name,), train, val, test, member_schema, self.notes, warnings, split=self._drawn.description
         )
+
+    def split_record_for(self, outline: Outline) -> SplitRecord | None:
+        """Returns `split_record` with keys of only the team's columns, since a warm start will parse no others."""
+        identity = self._data.identity()
+        if self.split_record is None or identity is None or PARSED not in identity.views:
+            return self.split_record
+        cells = identity.views[PARSED]
+        unused = {name_key(str(name)) for name in self._data.features} - {name_key(name) for name, _ in outline.columns}
+        keys = RowKeys.of(cells, sorted(cells.keys() - unused))
+        return replace(self.split_record, views=self.split_record.views | {PARSED: keys})
 
     def with_new_test_rows(self, *, from_all_parts: bool = False) -> SiteData:
         """Returns the same data with only those test rows that no earlier training's file had.

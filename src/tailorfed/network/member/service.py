@@ -14,6 +14,7 @@ from tailorfed.clients.offload.device import OffloadingExecutor
 from tailorfed.core.contract.capabilities import Offloading, capability
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.tensors.record import Record
+from tailorfed.data.sites import Outline
 from tailorfed.data.wild_targets import without_wild_targets
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.people import count_people, is_one_person
@@ -24,7 +25,7 @@ from tailorfed.execute.job import Executor
 from tailorfed.experiment.output.display import Display
 from tailorfed.models.offloading.placement import NONE, place, what_it_sends
 from tailorfed.network.inquiry_words import own_answer
-from tailorfed.network.link import Link, RefusedError, read_instruction
+from tailorfed.network.link import Link, RefusedError, read_instruction, read_message
 from tailorfed.network.member.outgoing.outlet import Outlet
 from tailorfed.network.member.outgoing.row_filter import RowFilter
 from tailorfed.network.member.setup import Setup
@@ -221,6 +222,10 @@ class Service:
         model, plans = terms.plans(setup.methods, setup.model, choices.device)
         if not instruction.hold:  # it has not trained yet, and may have been away when the team began
             self._survey.check_late(terms.agreed.outline)
+        if setup.history is not None and terms.agreed.outline is not None:
+            record = setup.site.split_record_for(read_message(Outline, terms.agreed.outline))
+            if record is not None:
+                setup.history.record_split(setup.offer, record)
         plans = self._filter.plans(plans, setup.site.sizes[0])
         if setup.task.warm_from is not None and not self._filter.is_on:  # personal models have learned without noise
             plans = from_own_models(plans, self._trainings, setup.task.warm_from)

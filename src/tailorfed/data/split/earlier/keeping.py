@@ -92,6 +92,11 @@ def keep_split(
     trainings = [match for match in matches if match.record.is_of_training]
     is_new = np.logical_and.reduce([np.ones(size, bool), *(match.places == NOWHERE for match in trainings)])
     was_trained_on = np.isin(people, people[_earlier_marks(trainings, identity, size)[0] < TEST])
+    if earlier.is_warm and trainings and is_new.all() and identity.people is None:
+        warnings.append(
+            "None of the rows is recognized from an earlier training. If the file has such rows, save them as they "
+            "were, or people who were trained on will be scored."
+        )
     notes = _notes(is_new, marks, is_used, options.min_cell)
     owners = Owners((name,), np.zeros(size, np.int64))
     kept = replace(

@@ -15,6 +15,7 @@ from tailorfed.data.split.shares import mixed, text_keys
 
 Cells = Mapping[str, np.ndarray]  # by column: a uint64 for each row
 NOWHERE = -1
+PARSED = "parsed"  # the view of a table's inputs and targets
 _MOST_BANDS = 8  # of columns. A row is still recognized if it has changed in only one of them
 _FEWEST_BANDS = 4
 

@@ -99,7 +99,7 @@ class Founding:
         if len(members) > 1:
             sums.share_secret()
         coarse = self._checked(sums, members, self._survey(sums, members, is_coarse=True))
-        if len(members) == 1 or self._team.task.warm_from:  # which keeps the earlier columns
+        if len(members) == 1:
             return coarse.agreement()
         if self._differs_by_a_few(sums.member_ids):
             return _without_small_members(coarse)
