@@ -122,6 +122,7 @@ def test_three_trainings_with_a_newcomer_a_leaver_kills_and_a_stop(coordinator, 
     second = chances(bern, late)
     assert second != first and chances(bern / "trainings" / "1", late) == first
     assert "newest test rows" in joined["bern"].output and "--rounds 30" in joined["bern"].output
+    assert "newest test rows" in (bern / "report.html").read_text()
     assert "Training 1 (in use)" in cli("trainings", bern, "--use", 1).stdout and chances(bern, late) == first
     assert not cli("trainings", bern, "--use", 2).returncode and chances(bern, late) == second
 

@@ -13,8 +13,10 @@ from tailorfed.data.federation import Rows
 from tailorfed.data.sites import SiteData
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import unit_of
-from tailorfed.experiment.output.reporting import read_results
+from tailorfed.evaluate.results.model import Results
+from tailorfed.experiment.output.reporting import load_results, read_results, write_report
 from tailorfed.experiment.results.stored_run import StoredRun
+from tailorfed.network.budgets import describe_ledger
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.member.store.overview import comparison_sentence
 from tailorfed.store.files import read_json, write_json
@@ -52,6 +54,7 @@ def succeed(trainings: MemberTrainings, number: int, setup: Setup, was_stopped: 
             lines.append(comparison_sentence(number, about["comparison"]))
         except InputError as error:
             lines.append(f"The model of training {present} cannot be scored beside this one. {error}")
+    _add_to_report(new, [*lines, *filter(None, [describe_ledger(setup.ledger)])])
     write_json(new.path / ABOUT, about)
     command = f"tailorfed trainings {trainings.path} --use"
     if not has_model:
@@ -60,6 +63,14 @@ def succeed(trainings: MemberTrainings, number: int, setup: Setup, was_stopped: 
         return [*lines, f"It was stopped early, so training {present} stays in use. To change: {command} {number}"]
     trainings.use(number)
     return [*lines, f"{trainings.path} now predicts with training {number}. To go back: {command} {present}"]
+
+
+def _add_to_report(folder: RunFolder, notes: list[str]) -> None:
+    results = load_results(folder)
+    if isinstance(results, Results) and notes:
+        results.notes = list(dict.fromkeys([*notes, *results.notes]))
+        write_report(folder, results)
+        write_json(folder.results, results.stored())
 
 
 def _compare(present_folder: RunFolder, new_folder: RunFolder, setup: Setup) -> dict[str, Any]:
