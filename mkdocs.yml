@@ -57,6 +57,7 @@ nav:
           - how-to/outcomes.md
           - how-to/arrays-and-images.md
           - how-to/signals.md
+          - how-to/survival.md
           - how-to/diagnose.md
           - how-to/streams.md
       - Training:
@@ -107,6 +108,7 @@ nav:
           - reference/models.md
           - reference/method-contract.md
           - reference/metrics.md
+          - reference/survival.md
           - reference/evidence.md
           - reference/explanations.md
           - reference/new-clients.md

@@ -12,6 +12,7 @@ import typer.main
 from doc_pages import DOCS, PAGES, ROOT, Reader, commands_of, examples_of
 from PIL import Image
 from support import visits
+from tasks.follow_ups import patients
 
 from tailorfed.cli.commands import app
 
@@ -37,6 +38,8 @@ def write_tables(folder, random):
     infarcts = visits(300).rename(columns={"readmitted": "day30"}).assign(grpl=1, grps=1, tpa=1)
     infarcts["regl"] = infarcts.pop("hospital").map({"basel": 3, "bern": 4, "zurich": 16})
     infarcts.to_csv(folder / "gusto.csv.xz", index=False)
+
+    patients(300).rename(columns={"clinic": "hospital"}).to_csv(folder / "patients.csv", index=False)
 
     readings = pd.DataFrame(random.normal(size=(600, 2)).round(2), columns=["wind", "traffic"])
     readings["station"] = np.repeat(["north", "south"], 300)

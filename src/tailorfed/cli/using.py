@@ -27,18 +27,21 @@ def predict(
     method: Method = None,
     client: Annotated[str | None, typer.Option(help="Use this client's model for every row")] = None,
     model: Model = None,
+    at: Annotated[
+        list[str] | None, typer.Option(metavar="T1,T2", help="Also give the chance of no event up to these times")
+    ] = None,
     keep: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Copy these columns to the output")] = None,
     verbatim: Annotated[bool, typer.Option("--verbatim", help="Do not guard names that look like formulas")] = False,
 ) -> None:
     """Write a CSV of predictions to standard output, each row from its own client's model."""
     from tailorfed.experiment.opening import open_run
-    from tailorfed.experiment.output.prediction import write_csv
+    from tailorfed.experiment.output.prediction import at_times, write_csv
 
     stored = open_run(folder, model=model or None).stored
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # a file on Windows would get cp1252, which lacks most letters
     predictions = stored.predict(file, client, method, as_names(",".join(keep or ())))
-    if write_csv(predictions, stored.schema, sys.stdout, verbatim=verbatim):
+    if write_csv(at_times(predictions, stored.schema, at), stored.schema, sys.stdout, verbatim=verbatim):
         print("Names that a spreadsheet would run as formulas begin with '. --verbatim leaves them.", file=sys.stderr)
 
 

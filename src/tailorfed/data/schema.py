@@ -19,11 +19,18 @@ from pydantic import (
 )
 
 from tailorfed.tasks import Task, find_task
+from tailorfed.tasks.follow_up import FollowUp
 from tailorfed.tasks.several import Several
 from tailorfed.tasks.task import EXPOSURE, WEIGHT
 from tailorfed.tasks.weighted import Weighted
 
-_LATER_FIELDS = ("beside", "outcomes", "class_weights", "never_negative")  # stored only where they are not empty
+_LATER_FIELDS = (
+    "follow_up",
+    "beside",
+    "outcomes",
+    "class_weights",
+    "never_negative",
+)  # not stored if empty
 LabelType = Literal["text", "integer", "float", "boolean"]
 
 
@@ -137,6 +144,7 @@ class Outcome(_Summary):
     beside: dict[str, Outcome] = {}
     outcomes: tuple[Outcome, ...] = ()
     class_weights: tuple[float, ...] = ()
+    follow_up: FollowUp | None = None
     never_negative: bool = False
 
 
@@ -157,6 +165,7 @@ class Schema(_Summary):
     outcomes: tuple[Outcome, ...] = ()  # if there are several; `target` then lists their names
     class_weights: tuple[float, ...] = ()
     never_negative: bool = False  # an amount with a long tail, whose predictions stop at 0
+    follow_up: FollowUp | None = None  # of a time to an event
 
     @model_validator(mode="after")
     def _tell_the_task(self) -> Self:

@@ -28,6 +28,8 @@ def describe(schema: Schema, runtime: str, *, client: str, method: str) -> Descr
         "data": inputs.kind,
         "outputs": [entry for head in heads_of(schema) for entry in _outputs(head, runtime)],
     }
+    if grid := schema.task.time_grid(schema):
+        description["times"] = grid.edges[1:].tolist()
     if schema.never_negative:
         description["never_negative"] = True
     if schema.exposure:

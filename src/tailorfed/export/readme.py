@@ -42,6 +42,11 @@ _OUTPUTS = {
     "prediction": "prediction is in the target's own labels or units.",
     "outputs": f'outputs has all that the task predicts of a row. Its "columns" in {DESCRIPTION_FILE} name the places.',
 }
+_TIME_TO_EVENT = (
+    "prediction is the logarithm of the hazard ratio against all clients' rows, so it is higher for an earlier event. "
+    f'outputs has that too, and then the chance of no event up to each of "times" in {DESCRIPTION_FILE}. Between them '
+    "its logarithm is linear. predict.py gives it at any times, as in --at 180,365."
+)
 _CORRECTED = (
     "The model takes the team's column names, spellings and units. predict.py turns yours into those, as "
     f'"mends" in {DESCRIPTION_FILE} says.'
@@ -57,6 +62,8 @@ def readme(description: Description, *, holds_rows: bool) -> str:
     notes = [_CATEGORIES[runtime] if kind == "category" else _KINDS[kind] for kind in kinds]
     names = (entry["name"].removesuffix(f"_{entry.get('outcome')}") for entry in description["outputs"])
     notes += [_OUTPUTS[name] for name in dict.fromkeys(names)]
+    if "times" in description:
+        notes[-2:] = [_TIME_TO_EVENT]
     if "outcome" in description["outputs"][0]:
         notes.append("Each outcome has outputs of its own, whose names end in the outcome's.")
     if "half_width_90" in description:

@@ -25,7 +25,7 @@ def verify(content: bytes, module: nn.Module, schema: Schema, description: Descr
         found = runner(model_inputs(rows.values, description, slice(count)))
         for head in heads_of(schema):
             values = head.values(outputs).numpy()
-            tolerance = _TOLERANCE * head.target.target_scale
+            tolerance = _TOLERANCE * (1 if "times" in description else head.target.target_scale)
             if head.task.has_classes:
                 _compare(found[f"probabilities{head.suffix}"], values, _TOLERANCE, "probabilities")
                 _check_labels(found, head)

@@ -21,6 +21,7 @@ from tailorfed.core.tensors.weights import without_compile_prefix
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models import builtin, resnet
 from tailorfed.models.eager import as_eager, refuse_scripted_head
+from tailorfed.models.layers import with_last_layer
 from tailorfed.models.probe import check_module, find_head, returns_several
 from tailorfed.user_code.importing import anchored, import_named
 
@@ -45,6 +46,7 @@ def build_architecture(
     dtype: torch.dtype = torch.float32,
     inputs: Sequence[InputTensor] = (),
     frozen: Mapping[str, Tensor] | None = None,
+    last_layer: nn.Module | None = None,
 ) -> Architecture:
     """Returns the checked architecture of a model. A module that the user gave is never changed.
 
@@ -57,7 +59,9 @@ def build_architecture(
         dtype: The type of the weights.
         inputs: The tensors that each row of `example` holds side by side, if there are several.
         frozen: The frozen parameters of a stored run. By default they are those with `requires_grad=False`.
+        last_layer: The task's layer that makes the outputs. The model then gives one score for each row.
     """
+    outputs = outputs if last_layer is None else 1
     with seeded_torch(derive_key(seed, "model")):
         module = as_eager(_make_module(spec, tuple(example.shape[1:]), outputs)).to(example.device, dtype)
         module = _with_signature(module, example, inputs, outputs)
@@ -71,6 +75,8 @@ def build_architecture(
         hint = did_you_mean(name, filter(None, known))
         raise InputError(f"The model has no layer with weights called {name!r} to be its head. {hint}")
     module = _copied(module)
+    if last_layer is not None:
+        module, head = with_last_layer(module, head, last_layer.to(example.device, dtype))
     freeze(module, frozen)
     try:
         return Architecture(module, head, example, spec if isinstance(spec, str) else "")

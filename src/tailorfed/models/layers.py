@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -67,6 +68,14 @@ def _place(owner: str, called: list[str]) -> int:
     while owner not in called:
         owner = owner.rpartition(".")[0]
     return called.index(owner)
+
+
+def with_last_layer(module: nn.Module, head: Sequence[str], layer: nn.Module) -> tuple[nn.Module, list[str]]:
+    """Returns the module followed by a task's last layer, and the names that its head then has."""
+    if type(module) is nn.Sequential and not module._forward_hooks and not hasattr(module, "last"):
+        module.add_module("last", layer)
+        return module, list(head)
+    return nn.Sequential(OrderedDict(model=module, last=layer)), [f"model.{name}".rstrip(".") for name in head]
 
 
 def with_new_head(model: Architecture, make_head: Callable[[nn.Linear], nn.Module], method: str) -> Architecture:

@@ -29,6 +29,7 @@ from tailorfed.report.sections.curves import curve_panels
 from tailorfed.report.sections.differences import difference_panels
 from tailorfed.report.sections.protection import protections
 from tailorfed.report.sections.search import MOST_LISTED, searches
+from tailorfed.report.sections.time_to_event import risk_groups, time_to_event_panels
 from tailorfed.report.sections.trials import attack_trials, new_client_trial, trial_panel
 from tailorfed.report.verdict import verdict_sentences
 
@@ -52,6 +53,7 @@ def render_report(results: Results, pictures: dict[str, dict[str, np.ndarray]]) 
             for name in results.ranking
             if "collaboration" in pictures.get(name, {}) and len(clients) > 1
         ],
+        "events": time_to_event_panels(results),
         "cost": cost_panels(results),
         "newcomers": [trial_panel(newcomers, units)] if newcomers else [],
         "attack": [trial_panel(trial, units) for trial in attacks],
@@ -87,6 +89,7 @@ def render_report(results: Results, pictures: dict[str, dict[str, np.ndarray]]) 
         costs=cost_rows(results),
         newcomers=newcomers,
         attacks=attacks,
+        risk_groups=risk_groups(results),
         searches=searches(results),
         protections=protections(results.protection) if results.protection else [],
         numbers=shown_numbers(results),

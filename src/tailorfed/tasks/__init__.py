@@ -16,6 +16,7 @@ from tailorfed.tasks.registry import (
     register_task,
 )
 from tailorfed.tasks.regression import REGRESSION, Regression
+from tailorfed.tasks.survival import Survival
 from tailorfed.tasks.task import TargetSummary, Task, needs_classes, needs_numbers
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "Metric",
     "Regression",
     "SiteMetric",
+    "Survival",
     "TargetSummary",
     "Task",
     "choose_metric",

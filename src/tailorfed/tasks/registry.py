@@ -16,10 +16,13 @@ from tailorfed.tasks.amounts import AMOUNT, COUNT, GAMMA
 from tailorfed.tasks.classification import CLASSIFICATION
 from tailorfed.tasks.metric import MeanMetric, Metric
 from tailorfed.tasks.regression import REGRESSION
+from tailorfed.tasks.survival import SURVIVAL
 from tailorfed.tasks.task import Task
 from tailorfed.user_code.importing import IN_MEMORY, anchored, import_named, name_for_import
 
-BUILT_IN_TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION, REGRESSION, COUNT, AMOUNT, GAMMA)}
+BUILT_IN_TASKS: dict[str, Task] = {
+    task.name: task for task in (CLASSIFICATION, REGRESSION, COUNT, AMOUNT, GAMMA, SURVIVAL)
+}
 BUILT_IN_METRICS: dict[str, Metric] = {}  # of a name that several tasks use, the first task's
 for _task in (*BUILT_IN_TASKS.values(), several.SEVERAL):
     BUILT_IN_METRICS |= {metric.name: metric for metric in _task.metrics if metric.name not in BUILT_IN_METRICS}

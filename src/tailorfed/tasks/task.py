@@ -15,7 +15,9 @@ from tailorfed.tasks.effects import Effect
 from tailorfed.tasks.metric import MeanMetric, Metric, group_means
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
+
+    from tailorfed.tasks.follow_up import FollowUp, TimeGrid
 
 # The roles of columns beside the target. Each is also the name of its option.
 EVENT = "event"
@@ -58,6 +60,10 @@ class TargetSummary(Protocol):
     @property
     def class_weights(self) -> tuple[float, ...]:
         """The weight of each class, if they have any."""
+
+    @property
+    def follow_up(self) -> FollowUp | None:
+        """When the events and the censorings fall, if the target is a time to an event and that may be told."""
 
 
 class Observed(NamedTuple):
@@ -191,7 +197,18 @@ class Task(str, ABC):
         """Returns a `y` of the right type and shape, for rows that have no target."""
         return np.zeros((rows, *self.row_shape), np.int64 if self.has_classes else np.float32)
 
+    def time_grid(self, target: TargetSummary) -> TimeGrid | None:
+        """Returns the intervals that the outputs stand for, if the target is a time to an event.
+
+        `decode` then gives a risk score, and the chance of no event up to each interval's end.
+        """
+        return None
+
     # Training
+
+    def last_layer(self) -> nn.Module | None:
+        """Returns a new layer that turns one score for each row into the outputs, if networks are to give just that."""
+        return None
 
     @abstractmethod
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:

@@ -17,7 +17,9 @@ from tailorfed.tasks.task import WEIGHT, Observed, TargetSummary, Task
 from tailorfed.tasks.weighted_metrics import weighted_loss, weighted_metric
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
+
+    from tailorfed.tasks.follow_up import TimeGrid
 
 PREFIX = "weighted "
 _LEAST_WEIGHT = 1e-12  # times the mean
@@ -89,6 +91,12 @@ class Weighted(Task):
     def blank_targets(self, rows: int) -> np.ndarray:
         y = self._task.blank_targets(rows)
         return np.column_stack([y.reshape(rows, math.prod(y.shape[1:])), np.ones(rows)]).astype(np.float32)
+
+    def time_grid(self, target: TargetSummary) -> TimeGrid | None:
+        return self._task.time_grid(target)
+
+    def last_layer(self) -> nn.Module | None:
+        return self._task.last_layer()
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         return y[:, -1] * self._task.loss_of_columns(outputs, y[:, :-1])

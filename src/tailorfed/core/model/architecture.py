@@ -137,6 +137,7 @@ class Architecture:
             if getattr(layer, "inplace", False) is True:
                 layer.inplace = False  # the result is the same, and the step can be traced
             in_head = any(name in ("", path) or path.startswith(name + ".") for name in self.head_layers)
+            in_head |= getattr(layer, "is_part_of_head", False) is True  # as a task's last layer is
             holders: tuple[dict[str, Any], ...] = (layer._parameters, layer._buffers)
             for holder in holders:
                 for key, tensor in holder.items():

@@ -6,6 +6,7 @@ import numpy as np
 
 from tailorfed.data.examples import Target
 from tailorfed.data.options import DataOptions
+from tailorfed.data.outcomes.columns import in_role
 from tailorfed.data.outcomes.survey import (
     OutcomeAnswers,
     OutcomeFindings,
@@ -13,11 +14,14 @@ from tailorfed.data.outcomes.survey import (
     outcome_profiles,
     survey_outcomes,
 )
+from tailorfed.data.phrases import shown
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.split.shares import GIVEN_UP, TRAIN
 from tailorfed.data.survey.answers import Respondent
 from tailorfed.data.survey.cohort import Cohort
 from tailorfed.data.survey.simulated import Simulation
+from tailorfed.errors import InputError
+from tailorfed.tasks.task import EVENT
 
 
 def shared_outcomes(
@@ -35,7 +39,13 @@ def shared_outcomes(
     def cohort(some: np.ndarray) -> Cohort:
         return Cohort.of(client[some], None if people is None else people[some], simulation.policy)
 
+    event = in_role(target.beside, EVENT)
+    if event and event.values[split == TRAIN].sum() < rule.fewest:
+        raise InputError(
+            f"The event {shown(event.name)} happens in fewer than {rule.fewest} training rows, so there is nothing "
+            "that may be learned. Check --event, or add rows."
+        )
     numbers = None if target.task.has_classes else target.values
-    answers = OutcomeAnswers(numbers, target.beside, np.flatnonzero(split == TRAIN), rows, cohort)
+    answers = OutcomeAnswers(numbers, target.beside, np.flatnonzero(split == TRAIN), rows, cohort, target.further)
     plan = OutcomePlan(target.task, options, [outcome_profiles(target.beside)])
     return simulation.run(survey_outcomes(plan, simulation.terms), Respondent(simulation.policy, answers.column))

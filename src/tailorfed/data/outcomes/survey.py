@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tailorfed.data.options import DataOptions
-from tailorfed.data.outcomes.columns import OUTCOME, Beside, OutcomeColumn, outcomes_among
+from tailorfed.data.outcomes.columns import OUTCOME, Beside, OutcomeColumn, in_role, outcomes_among
 from tailorfed.data.phrases import listed, shown
 from tailorfed.data.schema import Outcome
 from tailorfed.data.site_checks.outline import outline_of
 from tailorfed.data.site_checks.profile import Holds, Profile, TargetProfile
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Cohort
-from tailorfed.data.survey.inquiry import Inquiry, Terms, together
+from tailorfed.data.survey.follow_up import find_follow_up, times_to_survey
+from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
 from tailorfed.data.survey.name_answers import ClassAnswers, standard_pair
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.number_answers import NumberAnswers
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from tailorfed.data.sites.labels import TeamTarget
 
 _MARK = "\t"  # begins no column's name
+_EVENT_TIMES = f"{_MARK}times of events"
+_CENSORED_TIMES = f"{_MARK}times of censoring"
 
 
 def asked_as(role: str, place: int = 0) -> str:
@@ -67,6 +70,7 @@ class OutcomeAnswers:
         train: The training rows, in order.
         rows: The rows of all three splits, in order.
         cohort: Gives the clients and people of some rows.
+        further: The columns after the first, of an array `y` that has several.
     """
 
     numbers: np.ndarray | None
@@ -74,10 +78,13 @@ class OutcomeAnswers:
     train: np.ndarray
     rows: np.ndarray
     cohort: Callable[[np.ndarray], Cohort]
+    further: np.ndarray | None = None
 
     def column(self, name: str, kind: Kind) -> ColumnAnswers:
         if name == TARGET:
             return self._numbers(self.numbers)
+        if name in (_EVENT_TIMES, _CENSORED_TIMES) and self.numbers is not None and self._events is not None:
+            return self._numbers(times_to_survey(self.numbers, self._events == (name == _EVENT_TIMES)))
         column = by_asked_name(self.columns).get(name)
         if column is None:
             raise InputError("The coordinator asks about a column that this target lacks. Nothing was sent.")
@@ -86,6 +93,12 @@ class OutcomeAnswers:
         codes = np.full(len(self.rows), -1) if column.codes is None else column.codes[self.rows]
         is_training = np.isin(self.rows, self.train) & (codes >= 0)
         return ClassAnswers(codes, column.classes, self.cohort(self.rows), is_training, column=name)
+
+    @property
+    def _events(self) -> np.ndarray | None:
+        if column := in_role(self.columns, EVENT):
+            return column.values
+        return None if self.further is None else self.further[:, 0]
 
     def _numbers(self, numbers: np.ndarray | None) -> NumberAnswers:
         values = np.full(len(self.train), np.nan) if numbers is None else numbers[self.train]
@@ -122,11 +135,18 @@ def survey_outcomes(plan: OutcomePlan, terms: Terms) -> Inquiry[OutcomeFindings]
     places = range(len(options.targets) if options.further_targets else 0)
     if any(len(profiles) != len(places) for profiles in plan.profiles):
         raise InputError("A member has not read the team's targets. It must upgrade tailorfed, and join again.")
-    spreads, outcomes = yield from together(
+    has_events = plan.task is not None and EVENT in plan.task.roles
+    spreads, outcomes, follow_up = yield from together(
         together(*(find_spread(asked_as(role), terms, (0, 1) if role == EVENT else None) for role in options.roles)),
         together(*(_survey_outcome(plan, place, terms) for place in places)),
+        find_follow_up(_EVENT_TIMES, _CENSORED_TIMES, terms) if has_events else known(None),
     )
-    found = OutcomeFindings()
+    found = OutcomeFindings({"follow_up": follow_up})
+    if has_events and follow_up is None and not terms.is_noisy:
+        found.warnings.append(
+            f"No client's training rows have the events of more than {terms.fewest} people, so little can be learned, "
+            "and the Brier score is rough. Check --event, or add rows."
+        )
     found.fields["beside"] = {
         role: Outcome(target=name, target_mean=_usable_mean(role, spread))
         for (role, name), spread in zip(options.roles.items(), spreads, strict=True)

@@ -68,7 +68,8 @@ class SiteAnswers:
     def _outcomes(self, policy: Policy) -> OutcomeAnswers:
         target = self._data.target
         rows = np.sort(np.concatenate([rows for rows, _ in self._drawn.parts]))
-        return OutcomeAnswers(target.numbers, target.beside, self._train, rows, partial(self._cohort, policy=policy))
+        cohort = partial(self._cohort, policy=policy)
+        return OutcomeAnswers(target.numbers, target.beside, self._train, rows, cohort, target.further)
 
     def _target(self, kind: Kind, policy: Policy) -> ColumnAnswers:
         target = self._data.target

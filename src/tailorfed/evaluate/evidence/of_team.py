@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorfed.data.schema import Schema
+from tailorfed.evaluate import life_tables
 from tailorfed.evaluate.evidence import amounts, characteristics, intervals, risks
 from tailorfed.evaluate.evidence.bands import ROWS, could_be_sent, safe_to_send
 from tailorfed.evaluate.evidence.of_rows import (
@@ -29,6 +30,7 @@ from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.people import Sample
 from tailorfed.evaluate.results.evidence import Characteristics, Evidence, MethodEvidence, PredictionIntervals
 from tailorfed.evaluate.results.model import Results
+from tailorfed.evaluate.results.time_to_event import describe_sums, has_time_to_event, life_table_sums
 from tailorfed.evaluate.selection import ALONE
 
 
@@ -39,16 +41,19 @@ class _MethodSums:
     metrics: np.ndarray
     subgroups: np.ndarray
     coverage: np.ndarray  # the test rows in their prediction interval, and those that have one
+    life_tables: np.ndarray
 
     @classmethod
     def zeros(cls, schema: Schema) -> _MethodSums:
         no_rows = np.zeros((0, schema.outputs)), schema.task.blank_targets(0), np.zeros(0, np.int64)
         by_metric = np.zeros((len(metrics_with_intervals(schema)), TIMELESS_SIZE))
         by_subgroup = np.zeros((len(subgroup_names(schema)), TIMELESS_SIZE))
-        return cls(*band_sums_of(schema, *no_rows), by_metric, by_subgroup, np.zeros(2))
+        tables = np.zeros(life_tables.SIZE if has_time_to_event(schema) else 0)
+        return cls(*band_sums_of(schema, *no_rows), by_metric, by_subgroup, np.zeros(2), tables)
 
     def parts(self) -> list[np.ndarray]:
-        return [*self.risks.values(), *self.amounts.values(), self.metrics, self.subgroups, self.coverage]
+        bands = [*self.risks.values(), *self.amounts.values()]
+        return [*bands, self.metrics, self.subgroups, self.coverage, self.life_tables]
 
     def evidence(self, schema: Schema) -> MethodEvidence:
         found = method_evidence(_sound(self.risks), _sound(self.amounts), schema, 1)
@@ -86,6 +91,7 @@ class EvidenceSums:
                 metric_sums(federation.schema, ours, sample)[:, :TIMELESS_SIZE],
                 subgroups_of(federation, ours, outputs.get(ALONE), metric, scored, fewest)[:, :TIMELESS_SIZE],
                 coverage,
+                life_table_sums(federation, ours, fewest),
             )
         return cls(characteristics.characteristic_sums(federation, fewest), methods)
 
@@ -94,6 +100,9 @@ class EvidenceSums:
 
     def add_to(self, results: Results, schema: Schema) -> None:
         """Adds what a total shows to the team's results. The members have applied the small-cell rule."""
+        if has_time_to_event(schema):
+            tables = {label: sums.life_tables for label, sums in self.methods.items()}
+            results.time_to_event = describe_sums(schema, tables)
         if not results.ranking or not any(part.any() for part in self.parts()):
             return
         for label, method in results.finished.items():

@@ -20,6 +20,7 @@ from tailorfed.evaluate.results.repeats import compare_with, summarize
 from tailorfed.evaluate.results.scorer import Scorer
 from tailorfed.evaluate.results.scores import ClientScore, Repeats
 from tailorfed.evaluate.results.stored import as_plain_json
+from tailorfed.evaluate.results.time_to_event import describe_rows, has_time_to_event
 from tailorfed.evaluate.selection import ALONE, RELATIVE_RANKING, Validation, validate
 from tailorfed.evaluate.statistics import chance
 
@@ -66,6 +67,9 @@ def build_results(
         differences=describe_differences(federation, show_small),
         planted=federation.planted,
     )
+    if has_time_to_event(federation.schema):
+        outputs = {name: first.outcomes[name].outputs_on_test(federation) for name in scores}
+        results.time_to_event = describe_rows(federation, outputs)
     results.notes += _repeat_notes(repeats)
     if any(validation.relative is not None for validation in validations.values()):
         results.notes.append(RELATIVE_RANKING)

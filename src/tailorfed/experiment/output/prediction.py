@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -15,7 +15,9 @@ import torch
 from tailorfed.core.contract.predictor import Predictor
 from tailorfed.data.new_rows import NewRows
 from tailorfed.data.schema import Schema
+from tailorfed.data.survival_times import Times, beyond_curves, named_times, survival_columns
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.experiment.output.display import Display
 from tailorfed.report.spreadsheets import is_formula
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ class Predictions:
     places: Mapping[str, Any] | None = None  # for windows of a signal
     half_widths: np.ndarray | None = None  # of each row's 90% prediction interval; NaN where its client has none
     kept: Mapping[str, Any] | None = None  # columns that are copied from the rows
+    by_time: Mapping[str, np.ndarray] | None = None  # the chance of no event up to each time that was asked for
 
 
 def find_clients(names: Sequence[str], clients: Sequence[str]) -> list[int]:
@@ -75,6 +78,20 @@ def predict(
     return Predictions(np.array(clients, dtype=object)[owners], values.numpy(), rows.names, rows.places)
 
 
+def at_times(predictions: Predictions, schema: Schema, at: Times | None) -> Predictions:
+    """Returns the predictions with each row's chance of no event up to these times."""
+    times = {} if at is None else named_times(at)
+    if not times:
+        return predictions
+    grid = schema.task.time_grid(schema)
+    if grid is None:
+        raise InputError(f"--at needs a run that was trained with --event, and this is {schema.task}. Leave it out.")
+    ends = grid.edges[1:].tolist()
+    if warning := beyond_curves(ends, times):
+        Display(quiet=False).say([warning])
+    return replace(predictions, by_time=survival_columns(predictions.values[:, 1:], ends, times))
+
+
 def _owners(rows: NewRows, clients: Sequence[str], schema: Schema) -> np.ndarray:
     if rows.client is None:
         if len(clients) == 1:
@@ -94,6 +111,7 @@ def _owners(rows: NewRows, clients: Sequence[str], schema: Schema) -> np.ndarray
 
 def _columns(predictions: Predictions, schema: Schema, labels: Sequence[Any]) -> dict[str, Any]:
     columns = {"client": predictions.clients, **schema.task.prediction_columns(predictions.values, schema, labels)}
+    columns |= predictions.by_time or {}
     if (reach := predictions.half_widths) is not None:
         lower = (columns["prediction"] - reach).clip(0 if schema.never_negative else -np.inf)
         columns |= {"lower_90": lower, "upper_90": columns["prediction"] + reach}

@@ -90,7 +90,16 @@ def build_for(
         if has_tokens:
             raise InputError(f"The model {spec!r} takes numbers, not tokens. Give your own, or leave out --tokens.")
     example = example_rows(schema.input_shape, has_tokens, inputs).to(device)
-    model = build_architecture(spec, example, schema.outputs, seed=seed, head=head, inputs=inputs, frozen=frozen)
+    model = build_architecture(
+        spec,
+        example,
+        schema.outputs,
+        seed=seed,
+        head=head,
+        inputs=inputs,
+        frozen=frozen,
+        last_layer=schema.task.last_layer(),
+    )
     model.reads_table = schema.inputs.kind == "table"
     model.columns = tuple(
         ColumnInputs(column.kind, len(column.feature_names), getattr(column, "flag_missing", False))

@@ -15,6 +15,7 @@ from torch import nn
 from tailorfed.core.contract.predictor import NetworkPredictor
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.options import as_names
+from tailorfed.data.survival_times import Times
 from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.results.table import results_table
 from tailorfed.experiment.output import prediction
@@ -153,7 +154,13 @@ class Result:
 
     @python_api
     def predict(
-        self, rows: Any, *, client: str | None = None, method: str | None = None, keep: str | Sequence[str] = ()
+        self,
+        rows: Any,
+        *,
+        client: str | None = None,
+        method: str | None = None,
+        keep: str | Sequence[str] = (),
+        at: Times | None = None,
     ) -> pd.DataFrame:
         """Returns a row for each of `rows`, in order: `client`, `prediction`, and `p_<class>` for each class.
 
@@ -165,8 +172,11 @@ class Result:
             client: The client whose model predicts all rows. By default each row's client is read from the row.
             method: The method whose models predict; by default `best_method`.
             keep: Columns of `rows` to copy to the result, such as an ID.
+            at: For a time to an event, the times up to which to give the chance of no event, as `survival_<time>`.
         """
-        return prediction.as_frame(self.stored.predict(rows, client, method, as_names(keep)), self.stored.schema, rows)
+        schema = self.stored.schema
+        predictions = self.stored.predict(rows, client, method, as_names(keep))
+        return prediction.as_frame(prediction.at_times(predictions, schema, at), schema, rows)
 
     @python_api
     def evaluate(

@@ -17,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tailorfed.data.survival_times import beyond_curves, named_times, survival_columns
 from tailorfed.errors import InputError
 from tailorfed.export.standalone.runtimes import (
     DESCRIPTION_FILE,
@@ -40,9 +41,11 @@ def main(read_inputs: ReadInputs) -> int:
     parser = argparse.ArgumentParser(description="Write a CSV of predictions to standard output.")
     parser.add_argument("file", type=Path, help="new rows, in the form that was trained on")
     parser.add_argument("--verbatim", action="store_true", help="do not guard names that look like formulas")
+    parser.add_argument("--at", action="append", default=[], help="for a time to an event: times, as in 180,365")
     arguments = parser.parse_args()
     try:
-        _write_csv(_predict(Path(__file__).resolve().parent, arguments.file, read_inputs), verbatim=arguments.verbatim)
+        columns = _predict(Path(__file__).resolve().parent, arguments.file, read_inputs, named_times(arguments.at))
+        _write_csv(columns, verbatim=arguments.verbatim)
     except BrokenPipeError:  # the reader has seen enough, as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except ModuleNotFoundError as error:
@@ -54,15 +57,22 @@ def main(read_inputs: ReadInputs) -> int:
     return 0
 
 
-def _predict(folder: Path, file: Path, read_inputs: ReadInputs) -> dict[str, Any]:
+def _predict(folder: Path, file: Path, read_inputs: ReadInputs, times: dict[str, float]) -> dict[str, Any]:
     description = _read_description(folder / DESCRIPTION_FILE)
+    if times and "times" not in description:
+        raise InputError("--at needs a model of the time to an event. Leave it out.")
     if not file.exists():
         raise InputError(f"{file} does not exist. Check the path.")
     inputs = read_inputs(file, description)
     for remark in inputs.remarks:
         _say(remark)
     runner = load_model((folder / MODEL_FILES[description["runtime"]]).read_bytes(), description)
-    columns = _output_columns(run_model(runner, inputs.values, description), description)
+    outputs = run_model(runner, inputs.values, description)
+    columns = _output_columns(outputs, description)
+    if times:
+        columns |= survival_columns(outputs["outputs"][:, 1:], description["times"], times)
+        if warning := beyond_curves(description["times"], times):
+            _say(warning)
     if inputs.exposures is not None:
         columns["prediction"] = (inputs.exposures * columns["prediction"]).tolist()
     if inputs.files:

@@ -23,26 +23,26 @@ _MOST_CURVED_OUTPUTS = 32  # each costs a backward pass
 
 
 def _slopes(rows: LocalRows, outputs: torch.Tensor, *, twice: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
-    """Returns the losses and their gradients, for several models' `outputs` [models, rows, outputs]."""
+    """Returns the losses and their gradients by each score, for several models' `outputs` [models, rows, outputs]."""
     y = torch.from_numpy(rows.y).expand(len(outputs), *rows.y.shape).flatten(0, 1)
     with torch.enable_grad():
         losses = rows.task.loss(outputs.flatten(0, 1), y).view(outputs.shape[:2])
         (gradient,) = torch.autograd.grad(losses.sum(), outputs, create_graph=twice)
-    return losses.detach(), gradient
+    return losses.detach(), gradient if rows.scores == rows.outputs else gradient.sum(dim=-1, keepdim=True)
 
 
 def _curvatures(rows: LocalRows, outputs: np.ndarray) -> np.ndarray:
-    """Returns the second derivative of each row's loss in each output. Of very many outputs it returns 1."""
+    """Returns the second derivative of each row's loss in each score. Of very many scores it returns 1."""
     at = torch.tensor(outputs, dtype=torch.float32, requires_grad=True)
-    found = np.ones(outputs.shape)
+    found = np.ones((*outputs.shape[:-1], rows.scores))
     _, gradient = _slopes(rows, at, twice=True)
-    if gradient.requires_grad and rows.outputs <= _MOST_CURVED_OUTPUTS:
+    if gradient.requires_grad and rows.scores <= _MOST_CURVED_OUTPUTS:
         with torch.enable_grad():
-            for output in range(rows.outputs):
+            for output in range(rows.scores):
                 (bends,) = torch.autograd.grad(
                     gradient[..., output].sum(), at, retain_graph=True, materialize_grads=True
                 )
-                found[..., output] = bends[..., output].numpy()
+                found[..., output] = (bends[..., output] if rows.scores > 1 else bends.sum(dim=-1)).numpy()
     return np.nan_to_num(found).clip(0)
 
 
@@ -67,7 +67,7 @@ class _Penalized:
         pull = np.array([[*[penalty] * len(squares), _LEVEL_PENALTY] for penalty in penalties])[:, None, :, None]
         pull = pull * curvature.mean()
         scale = (np.append(squares, len(x))[:, None] * curvature + pull) ** -0.5  # evens out the curvature
-        shape = (len(penalties), len(trains), x.shape[1], rows.outputs)
+        shape = (len(penalties), len(trains), x.shape[1], rows.scores)
         counted = torch.from_numpy(np.tile(trains, (len(penalties), 1)))
 
         def outputs_of(weights: np.ndarray) -> torch.Tensor:
@@ -83,7 +83,7 @@ class _Penalized:
         options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-6, "maxcor": 5}
         found = minimize(objective, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", options=options)
         weights = found.x.reshape(shape) * scale
-        self._weights = weights[:, -1]
+        self._weights = weights[:, -1] * np.ones(rows.outputs)
         self._level = levels[-1, 0]
         each = outputs_of(weights).numpy()
         self.held_out = _expected(
@@ -140,7 +140,8 @@ class LossSteps(trees.Steps):
         self._steps += 1
         _, gradient = _slopes(self._rows, torch.tensor(outputs, dtype=torch.float32, requires_grad=True))
         typical = max(float(self._curvature.mean()), 1e-6)
-        return -np.nan_to_num(gradient.numpy()) / typical, self._curvature / typical
+        scale = np.full(self._rows.outputs, typical)
+        return -np.nan_to_num(gradient.numpy()) / scale, self._curvature / scale
 
     def limited(self, values: np.ndarray, tree: trees.Tree, training: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """An output gets no value in a leaf where few people have its outcome, since that would describe them."""

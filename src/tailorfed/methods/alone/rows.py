@@ -59,6 +59,7 @@ class LocalRows:
             self.y = (values - self.shift) / (self.scale or 1)
         self.outputs = outputs
         self.is_plain = task.has_classes or task.is_least_squares
+        self.scores = outputs if task.last_layer() is None else 1  # one score moves all outputs alike
 
     def __len__(self) -> int:
         return len(self.y)

@@ -18,6 +18,7 @@ from tailorfed.methods.fine_tuning.fedavg_ft import FedAvgFT
 from tailorfed.methods.local import Local
 from tailorfed.methods.personal_layers.fedper import FedPer
 from tailorfed.methods.personal_models.ditto import Ditto
+from tailorfed.models.layers import with_last_layer
 from tailorfed.models.local_model import LocalArchitecture
 from tailorfed.models.table_net import table_net
 
@@ -119,8 +120,11 @@ def _with_built_in_models(model: Architecture, problem: Problem, edition: int) -
     pieces = int(np.clip(_PIECEWISE_INPUTS // inputs - 1, 4, 16)) if inputs <= _MOST_PIECEWISE else 0
 
     def family(method: Method, *widths: int, pieces: int = 0, dropout: float = 0) -> Family:
-        module = table_net(inputs, problem.outputs, widths, pieces, dropout).to(model.example)
-        return Family(Architecture(module, ["head"], model.example), method, has_built_in_model=True)
+        last = problem.task.last_layer()
+        module = table_net(inputs, problem.outputs if last is None else 1, widths, pieces, dropout)
+        if last is not None:
+            module, _ = with_last_layer(module, ["head"], last)
+        return Family(Architecture(module.to(model.example), ["head"], model.example), method, has_built_in_model=True)
 
     def pooled(kind: str, family: Family, lam: float, decay: float | None = None, **server: float) -> Candidate:
         numbers = {"lam": lam} | ({} if decay is None else {"decay": decay})

@@ -12,6 +12,7 @@ from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.names.spelling import name_key
 from tailorfed.data.outcomes.columns import OUTCOME, outcomes_among
 from tailorfed.data.phrases import counted, first_at, listed, shown
+from tailorfed.data.read.checks.follow_up_times import follow_up_problem
 from tailorfed.data.read.checks.leaks import certain_leaks, possible_leak
 from tailorfed.data.read.checks.placeholders import find_placeholders
 from tailorfed.data.read.table import Table
@@ -49,6 +50,8 @@ def refuse_suspects(table: Table, accepted: Collection[str] = (), *, where: Call
     }
     placeholders = {name: found for name, found in placeholders.items() if name not in leaks}
     sentences = []
+    if problem := follow_up_problem(table, keys):
+        sentences.append(problem)
     if leaks:
         sentences += [f"Column {shown(name)} gives {how}." for name, how in list(leaks.items())[:_MOST_ALIKE]]
         sentences.append(

@@ -25,6 +25,7 @@ from tailorfed.network.membership import Membership
 from tailorfed.network.task import OPEN_ENDED
 from tailorfed.report.sections.protection import protections
 from tailorfed.report.wording import counted
+from tailorfed.tasks.task import EVENT
 
 _SAID_ELSEWHERE = {"target", "rounds", "client_scales", "edition", "seed"}  # of the task's options, or not the user's
 _LONG_SPAN_DAYS = 1000
@@ -203,10 +204,11 @@ def _summaries(setup: Setup, is_noisy: bool) -> list[str]:
     site = setup.site
     when = "At the start, with noise" if is_noisy else "At the start"
     if setup.evidence_people and not is_noisy:
+        by_time = " in ranges of time," if any(EVENT in task.roles for task in site.possible_tasks) else ""
         scores += (
             " At the end also, for a paper's figures: the counts, means and spreads of the target and the columns; "
-            "outcomes by band of the prediction; and errors by subgroup. Each such count or sum is of at least "
-            f"{setup.evidence_people} of your people. With --keep-scores these stay here."
+            f"outcomes{by_time} by band of the prediction; and errors by subgroup. Each such count or sum is of "
+            f"at least {setup.evidence_people} of your people. With --keep-scores these stay here."
         )
     return [
         scores,
