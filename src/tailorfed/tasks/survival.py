@@ -6,12 +6,14 @@ The hazard is constant within each interval of a grid that all clients share, so
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tailorfed.errors import InputError
 from tailorfed.tasks import survival_targets as targets
+from tailorfed.tasks.effects import Effect, Response
 from tailorfed.tasks.follow_up import INTERVALS, FollowUp, TimeGrid, time_grid
 from tailorfed.tasks.metric import MeanMetric, Metric, group_means
 from tailorfed.tasks.survival_metrics import (
@@ -113,12 +115,28 @@ class Survival(Task):
 
     def observed(self, y: np.ndarray, target: TargetSummary, outputs: np.ndarray | None = None) -> list[Observed]:
         """Censored rows would bias curves of predicted against observed values, so there are no predictions here."""
-        times = y[:, targets.TIME].astype(np.float64) * self.time_grid(target).horizon
-        name = target.beside[EVENT].target if EVENT in target.beside else EVENT
+        times, events = self.observed_columns(y, target, ()).values()
         return [
             Observed(target.target, times, mean=target.target_mean, scale=target.target_scale),
-            Observed(name, y[:, targets.EVENT].astype(np.int64), classes=("no", "yes")),
+            Observed(_event_name(target), events, classes=("no", "yes")),
         ]
+
+    def observed_columns(self, y: np.ndarray, target: TargetSummary, labels: Sequence[Any]) -> dict[str, Any]:
+        grid = self.time_grid(target)
+        times = y[:, targets.TIME].astype(np.float64) * grid.horizon
+        return {"observed": np.rint(times) if grid.is_whole else times, EVENT: y[:, targets.EVENT].astype(np.int64)}
+
+    def effects(self, target: TargetSummary) -> tuple[Effect, ...]:
+        def response(y: np.ndarray) -> Response:
+            return Response(y[:, targets.EVENT], exposure=y[:, targets.TIME])
+
+        return (Effect("hazard ratio", repr(_event_name(target)), "hazard", targets.risk_scores, response),)
+
+    def explained(self, outputs: Tensor, target: TargetSummary) -> Tensor:
+        return self.decode(outputs, target)[:, :1]
+
+    def describe_explained(self, target: TargetSummary) -> str:
+        return f"the log hazard ratio of {_event_name(target)!r}"
 
     def describe_naive(self, metric: Metric) -> str:
         return "own survival curve"
@@ -133,6 +151,10 @@ class Survival(Task):
         ratios = outputs.clamp(-LARGEST_LOG_HAZARD, LARGEST_LOG_HAZARD).exp()
         hazards = ratios * outputs.new_tensor(self.time_grid(target).hazards.tolist())
         return torch.cat([ratios.mean(dim=1, keepdim=True).log(), (-hazards.cumsum(dim=1)).exp()], dim=1)
+
+
+def _event_name(target: TargetSummary) -> str:
+    return target.beside[EVENT].target if EVENT in target.beside else EVENT
 
 
 SURVIVAL: Task = Survival()
