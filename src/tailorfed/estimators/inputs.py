@@ -18,6 +18,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 
 _FEWEST_FOR_A_TABLE = 50  # rows; of fewer, the small-cell rule would leave hardly a column of numbers
+_FEWEST_FOR_THE_RULE = 16  # rows; of fewer, it would leave no scale of the target, and scikit-learn expects a fit
 
 
 def names_of(values: Any, what: str, rows: int) -> np.ndarray:
@@ -68,6 +69,8 @@ class Inputs:
         if self._scaler:
             labels = np.asarray(y.cat.codes if isinstance(y.dtype, pd.CategoricalDtype) else y)
             arrays = {"x": self._scaled(features), "y": labels, "client": clients.to_numpy(str)}
+            if len(y) < _FEWEST_FOR_THE_RULE and labels.dtype.kind == "f":
+                options = {"min_cell": 1, **options}
             if people is not None:
                 return load(arrays | {"person": people.astype(str)}, group="person", **options)
             return load(arrays, **options)
