@@ -74,6 +74,7 @@ def test_the_change_and_the_slopes_are_those_of_the_predictions(folder):
     assert slopes.model["price", "per 1"] == pytest.approx(moved(price=51), rel=1e-3)
     assert slopes.model["day", "sat against mon"] == pytest.approx(moved(day="sat"), rel=1e-3)
     assert slopes.low["price", "per 1"] < -2 < slopes.high["price", "per 1"] < -1.9
+    assert slopes.low["day", "sat against mon"] < slopes.estimate["day", "sat against mon"] == pytest.approx(15, abs=2)
     assert explanation["change"]["price"] == pytest.approx(abs(moved(price=51)) * 2**0.5 * north.price.std(), rel=0.1)
     sat = (north.day == "sat").mean()
     assert explanation["change"]["day"] == pytest.approx(moved(day="sat") * (2 * sat * (1 - sat)) ** 0.5, rel=0.1)
@@ -117,6 +118,7 @@ def patients(people=240, visits=2):
     table = pd.DataFrame({"patient_id": 1000 + person, "hospital": np.array(["basel", "bern", "zurich"])[person % 3]})
     table["age"] = random.normal(60, 12, people).round()[person]
     table["sex"] = random.choice(["female", "male"], people, p=[0.6, 0.4])[person]
+    table["ward"] = random.choice(["a", "b", "c"], len(table), p=[0.45, 0.3, 0.25])
     table["pulse"] = random.normal(80, 10, len(table)).round()
     risk = 0.06 * (table.age - 60) * np.where(table.hospital == "bern", -1, 1) + 0.8 * (table.sex == "male")
     frailty = random.normal(size=people)[person]
@@ -132,10 +134,14 @@ def test_odds_ratios_are_those_of_statsmodels_on_the_file():
     explanation = tailorfed.run(data, "fedavg-ft", model="linear", **QUICK).explain("bern", "fedavg-ft")
     bern = table.query("hospital == 'bern'")
     groups = {"groups": bern.patient_id}
-    fitted = smf.logit("died ~ age + sex + pulse", bern).fit(disp=0, cov_type="cluster", cov_kwds=groups)
-    names = ["age", "sex[T.male]", "pulse"]
+    fitted = smf.logit("died ~ age + sex + ward + pulse", bern).fit(disp=0, cov_type="cluster", cov_kwds=groups)
+    names = ["age", "sex[T.male]", "ward[T.b]", "ward[T.c]", "pulse"]
     ratios = explanation.ratios()
-    assert explanation["people"] == 80 and ratios.comparison.tolist() == ["per 1", "male against female", "per 1"]
+    assert explanation["people"] == 80 and ratios.comparison.tolist()[:3] == [
+        "per 1",
+        "male against female",
+        "b against a",
+    ]
     np.testing.assert_allclose(ratios.estimate, np.exp(fitted.params[names]), rtol=1e-4)
     widths = np.log(ratios.high / ratios.low).to_numpy() / np.diff(fitted.conf_int().loc[names])[:, 0]
     assert ((widths >= 1) & (widths < 1.15)).all()
@@ -147,7 +153,7 @@ def test_weighted_rate_ratios_are_those_of_statsmodels_on_the_file():
     import statsmodels.formula.api as smf
 
     random = np.random.default_rng(0)
-    table = patients(400, 1).drop(columns=["patient_id", "died"])
+    table = patients(400, 1).drop(columns=["patient_id", "died", "ward"])
     table = table.assign(years=random.uniform(0.5, 3, 400), share=random.uniform(1, 4, 400))
     table["falls"] = random.poisson(table.years * np.exp(0.03 * (table.age - 60)))
     roles = {"target": "falls", "task": "count", "exposure": "years", "weight": "share"}
@@ -166,7 +172,7 @@ def test_weighted_rate_ratios_are_those_of_statsmodels_on_the_file():
 def test_each_of_several_outcomes_has_ratios_from_the_rows_that_have_it():
     import statsmodels.formula.api as smf
 
-    table = patients(400, 1).drop(columns="patient_id")
+    table = patients(400, 1).drop(columns=["patient_id", "ward"])
     table["pulse"] = (table.pulse + 0.5 * table.age).where(table.index % 4 > 0)
     data = tailorfed.load(table, client="hospital", target=["died", "pulse"])
     result = tailorfed.run(data, "fedavg", model="linear", baselines=False, **QUICK)

@@ -81,10 +81,10 @@ def ratio_blocks(ratios: Ratios, explained: Explained) -> list[Block]:
     }
 
     def cells(term: Ratio) -> list[str]:
-        low, high = (_figure(end, ratios.no_effect) for end in term.interval or (None, None))
-        interval = f"{low} to {high}" if term.interval else MISSING
-        in_models = [_figure(getattr(term, key), ratios.no_effect) for key in trained]
-        return [term.column, term.comparison, _figure(term.estimate, ratios.no_effect), interval, *in_models]
+        figures = [term.estimate, *(term.interval or (None, None)), *(getattr(term, key) for key in trained)]
+        is_slight = ratios.no_effect and all(abs(one - ratios.no_effect) < 0.2 for one in figures if one is not None)
+        estimate, low, high, *in_models = (_figure(one, 3 if is_slight else None) for one in figures)
+        return [term.column, term.comparison, estimate, f"{low} to {high}" if term.interval else MISSING, *in_models]
 
     header = ["column", "comparison", ratios.name, "95% interval", *trained.values()]
     rows = "this client's rows" if explained.client else "all rows, in which each client keeps its own level"
@@ -99,14 +99,13 @@ def ratio_blocks(ratios: Ratios, explained: Explained) -> list[Block]:
     return [heading, Table(header, list(map(cells, ratios.terms)), names=2), words]
 
 
-def _figure(value: float | None, no_effect: float = 0) -> str:
-    """Writes three digits, and one more for a ratio that is close to 1."""
+def _figure(value: float | None, decimals: int | None = None) -> str:
+    """Writes three digits, or so many decimals."""
     if value is None:
         return MISSING
-    if not value or not 1e-4 <= abs(value) < 1e7:
+    if not 1e-4 <= abs(value) < 1e7:
         return f"{value:.3g}"
-    decimals = max(2 - math.floor(math.log10(abs(value))), 0)
-    return f"{value:,.{3 if no_effect and abs(value - no_effect) < 0.1 else decimals}f}"
+    return f"{value:,.{decimals or max(2 - math.floor(math.log10(abs(value))), 0)}f}"
 
 
 def importance_figure(explained: Explained) -> Figure:

@@ -119,7 +119,10 @@ class Classification(Task):
         return probabilities[:, 1:] if len(target.classes) == 2 else probabilities
 
     def describe_explained(self, target: TargetSummary) -> str:
-        return f"the probability of {target.classes[1]!r}" if len(target.classes) == 2 else "a class's probability"
+        is_binary = len(target.classes) == 2
+        return (
+            f"the probability that {target.target!r} is {target.classes[1]!r}" if is_binary else "a class's probability"
+        )
 
     def effects(self, target: TargetSummary) -> tuple[Effect, ...]:
         """Each class is compared with the first, on the rows of those two."""

@@ -141,7 +141,7 @@ def _estimates(
         raise _NoEstimates("the fit does not settle, as when the columns give the outcome away")
     reduced = contrasts @ basis
     margins = fitted.margins(reduced, cohort.people, cohort.periods)
-    spanned = contrasts @ basis @ np.linalg.pinv(basis)
+    spanned = reduced @ basis.T @ (x.T @ x) / len(x)  # the contrast again, if the rows' differences can make it
     is_told = np.abs(spanned - contrasts).max(axis=1) <= 1e-3 * np.abs(contrasts).max(axis=1)
     if effect.link != "identity":
         is_told &= margins < _WIDEST_MARGIN
