@@ -68,7 +68,7 @@ def test_the_three_steps(page, coordinator, hospitals, tmp_path):
         with page.expect_download() as download:
             page.get_by_role("link", name=link).click()
         assert download.value.path().read_bytes() == (coordinator.home.team_folder(1) / name).read_bytes()
-        assert download.value.suggested_filename == f"img-src-x-onerror-alert-1-id-{name}"
+        assert download.value.suggested_filename == f"img-src-x-onerror-alert-1-id-training-1-{name}"
     results = json.loads(download.value.path().read_text())["methods"]
 
     expect(page.get_by_role("columnheader", name="Verdict")).to_be_visible()

@@ -51,7 +51,7 @@ def test_an_organizer_creates_a_team_invites_trains_and_gets_the_report(firefox,
         assert tab.value("document.querySelectorAll('.plot .scatterlayer .trace').length") == 2
 
         tab.click("//a[.='Download the report']")
-        report = tmp_path / "firefox" / "downloads" / "visits-report.html"
+        report = tmp_path / "firefox" / "downloads" / "visits-training-1-report.html"
         until(lambda: report.exists() and report.read_bytes() == (folder / "report.html").read_bytes(), "the report")
         tab.click("//a[.='Audit log']")
         tab.find("//tr[td='ada (console at 127.0.0.1)' and td='set the team to running']")

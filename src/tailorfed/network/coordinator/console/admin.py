@@ -1,6 +1,5 @@
 """The admin API. Handlers are plain functions, so they run off the event loop, which also serves members."""
 
-import re
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
@@ -11,6 +10,7 @@ from tailorfed.network.coordinator.admin import controls
 from tailorfed.network.coordinator.admin.watching import wait_for_survey
 from tailorfed.network.coordinator.console import shapes
 from tailorfed.network.coordinator.console.authentication import account_router, needs
+from tailorfed.network.coordinator.console.downloads import download
 from tailorfed.network.coordinator.records import audit, members, teams
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
 from tailorfed.network.coordinator.records.status import team_curves, team_status
@@ -95,12 +95,12 @@ def admin_router(home: Home) -> APIRouter:
     @router.get("/teams/{team}/report.html", summary="Download the report", response_class=FileResponse)
     @needs("viewer")
     def download_report(team: int) -> FileResponse:
-        return _attachment(home, team, "report.html")
+        return download(home, teams.team_by_id(home, team), "report.html")
 
     @router.get("/teams/{team}/results.json", summary="Download the report's figures", response_class=FileResponse)
     @needs("viewer")
     def download_results(team: int) -> FileResponse:
-        return _attachment(home, team, "results.json")
+        return download(home, teams.team_by_id(home, team), "results.json")
 
     @router.get("/audit", summary="Read the audit log, newest first", response_model=list[shapes.AuditEntry])
     @needs("organizer")
@@ -123,13 +123,3 @@ def admin_router(home: Home) -> APIRouter:
 def _summary(status: dict[str, Any]) -> dict[str, Any]:
     counts = {key: sum(member[key] for member in status["members"]) for key in ("joined", "online")}
     return status | counts | {"methods": list(status["task"]["methods"])}
-
-
-def _attachment(home: Home, team: int, name: str) -> FileResponse:
-    """Never shown in place, where its scripts would run with the console's rights."""
-    found = teams.team_by_id(home, team)
-    path = home.team_folder(found.id) / name
-    if not path.is_file():
-        raise NotFoundError(f"{found.name} has no {name}. It is written when training ends.")
-    words = "-".join(re.findall(r"\w+", found.name))[:60] or f"team-{found.id}"
-    return FileResponse(path, filename=f"{words}-{name}")

@@ -97,6 +97,13 @@ def pages_router(home: Home) -> APIRouter:
 
         return task_choices()
 
+    @router.get("/console/request/{team}")
+    @needs("organizer")
+    def latest_request(team: int) -> dict[str, Any]:
+        from tailorfed.network.coordinator.console.choices import last_choices
+
+        return last_choices(home, team_by_id(home, team))
+
     @router.get("/console/figures/{team}")
     @needs("viewer")
     def figures(team: int, mapped: str = "") -> Response:

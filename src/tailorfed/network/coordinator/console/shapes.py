@@ -41,9 +41,18 @@ class NewTeam(TeamRequest):
         return parse_dictionary(tomllib.loads(given)).model_dump(mode="json", exclude_defaults=True)
 
 
+class TaskChanges(NewTeam):
+    """What differs from the team's latest task. In `data`, `training` and `set`, entries change one by one."""
+
+    name: str = ""
+    unset: list[str] = Field([], description="Options of the latest task to leave out, such as dp_epsilon")
+    warm: bool | None = Field(None, description="Start from the last models. By default only a correction keeps that")
+
+
 class TeamSummary(BaseModel):
     id: int
     name: str
+    training: int
     state: State
     created: float = Field(description="Seconds since 1970, as all times are")
     round: int
@@ -75,6 +84,7 @@ class MemberStatus(_Open):
 class TeamStatus(_Open):
     id: int
     name: str
+    training: int = Field(description="The number of the latest, which all that follows describes")
     state: State
     error: str | None
     created: float

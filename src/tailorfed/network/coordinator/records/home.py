@@ -45,7 +45,7 @@ CREATE TABLE audit (
     team INTEGER REFERENCES teams, detail TEXT NOT NULL
 )
 """
-# All other tables describe a team's latest training.
+# `past_trainings` has a team's earlier trainings, and all other tables describe its latest.
 _TO_FORMAT_2 = """
 ALTER TABLE teams ADD COLUMN training INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE teams ADD COLUMN task_id TEXT NOT NULL DEFAULT '';
@@ -54,11 +54,7 @@ ALTER TABLE teams ADD COLUMN defined REAL;
 CREATE TABLE past_trainings (
     team INTEGER REFERENCES teams, number INTEGER, summary TEXT NOT NULL, charter TEXT, progress TEXT,
     PRIMARY KEY (team, number)
-)
-"""
-
-
-_ACCOUNTS = """
+);
 CREATE TABLE accounts (
     id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE COLLATE NOCASE, role TEXT NOT NULL, password TEXT,
     created REAL NOT NULL
@@ -117,17 +113,10 @@ class Home:
                     if self._format() == before:  # unless another process came first
                         for statement in statements.split(";"):
                             self.execute(statement)
+                        if statements is _TO_FORMAT_2:
+                            audit.seal_unsealed_log(self)
                         self.execute(f"PRAGMA user_version = {before + 1}")
         check_format(self._format(), FORMAT, self.database)
-        if not self._has_accounts():
-            with self.transaction():
-                if not self._has_accounts():
-                    for statement in _ACCOUNTS.split(";"):
-                        self.execute(statement)
-                    audit.seal_unsealed_log(self)
-
-    def _has_accounts(self) -> bool:
-        return self.execute("SELECT 1 FROM sqlite_master WHERE name = 'accounts'").fetchone() is not None
 
     def _format(self) -> int:
         return int(self.execute("PRAGMA user_version").fetchone()[0])

@@ -83,9 +83,10 @@ export function accountsPage(signal) {
 
 function passwordSection(refresh) {
   const secret = (autocomplete, more) => input({ type: "password", required: true, autocomplete, ...more });
+  const owner = input({ hidden: true, autocomplete: "username", value: me.name }); // for password managers
   const [present, wanted, again] = [secret("current-password"), secret("new-password", { minlength: 12 }), secret("new-password")];
   const [intro, said] = [el("p.intro"), el("p.note", { role: "status" })];
-  const fields = [field("Present password", present), field("New password", wanted), field("New password again", again)];
+  const fields = [owner, field("Present password", present), field("New password", wanted), field("New password again", again)];
   const form = rowForm("Password", fields, "Change the password", async () => {
     fill(said);
     if (wanted.value !== again.value) throw new Error("The two new passwords differ.");

@@ -1,6 +1,7 @@
 import { el, fill } from "./dom.js";
 
 const PATIENCE_MS = 15000;
+const SLOW = /^\/console\/(choices|request)/; // the coordinator may have to load PyTorch for these
 const UNREACHABLE = "The coordinator cannot be reached.";
 const connection = document.getElementById("connection");
 
@@ -19,7 +20,7 @@ export async function call(method, path, body) {
       method,
       headers: { "Content-Type": "application/json", "X-Tailorfed-Console": "1" },
       body: body && JSON.stringify(body),
-      signal: method === "GET" && path !== "/console/choices" ? AbortSignal.timeout(PATIENCE_MS) : null,
+      signal: method === "GET" && !SLOW.test(path) ? AbortSignal.timeout(PATIENCE_MS) : null,
     });
     text = await answer.text();
   } catch {

@@ -3,7 +3,7 @@ import { call, watch } from "./api.js";
 import { auditPage } from "./audit.js";
 import { el, fill, heading } from "./dom.js";
 import { hasRole, me } from "./me.js";
-import { newTeamPage } from "./new-team.js";
+import { newTeamPage, nextTaskPage } from "./task-pages.js";
 import { teamPage } from "./team.js";
 import { teamsPage } from "./teams.js";
 
@@ -12,6 +12,7 @@ const PAGES = [
   [/^(?:#\/?)?$/, teamsPage, "viewer", "#/"],
   [/^#\/new$/, newTeamPage, "organizer", "#/"],
   [/^#\/teams\/(\d{1,15})$/, teamPage, "viewer", "#/"],
+  [/^#\/teams\/(\d{1,15})\/task$/, nextTaskPage, "organizer", "#/"],
   [/^#\/audit(?:\/(\d{1,15}))?$/, auditPage, "organizer", "#/audit"],
   [/^#\/accounts$/, accountsPage, "admin", "#/accounts"],
   [/^#\/account$/, ownAccountPage, "viewer", "#/account"],

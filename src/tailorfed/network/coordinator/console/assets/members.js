@@ -4,6 +4,7 @@ import { hasRole } from "./me.js";
 import { pagedTable } from "./table.js";
 
 const OPEN = ["waiting", "running", "paused"];
+const LATER = "This training is over. An invitation is good for the next one, until it expires.";
 const LIFETIMES = { 1: "1 hour", 24: "1 day", 72: "3 days", 168: "1 week", 720: "30 days" };
 const LOOPBACK = /^https:\/\/(127\.[\d.]+|localhost|\[::1\])(:\d+)?$/;
 const AS_EDGE = "edge";
@@ -17,6 +18,7 @@ export function membersSection(path, refresh) {
   let team;
 
   // Once a team is over its members go home, which is not worth a warning.
+  const belongs = (one) => one.joined || one.state === "pending";
   const presence = (one) => (one.disagrees.length ? "refused" : !one.joined || OVER.includes(team.state) ? one.state : one.online ? "online" : "offline");
 
   function forget(member) {
@@ -37,7 +39,7 @@ export function membersSection(path, refresh) {
   async function revoke(one, button) {
     const cutOff = one.role === "edge" ? "The members behind it lose their connection." : "What it has contributed stays in the models.";
     const models = one.collected === false ? " It has not collected its models. To let it, you would have to invite it again." : "";
-    const consequence = one.joined ? `Its credential stops working at once. ${cutOff}${models}` : "Its invitation stops working at once.";
+    const consequence = belongs(one) ? `Its credential stops working at once. ${cutOff}${models}` : "Its invitation stops working at once.";
     if (!(await confirmed(`Revoke ${one.name}?`, consequence, "Revoke"))) return;
     attempt(button, problem, async () => {
       await call("DELETE", `${path}/members/${one.id}`);
@@ -47,11 +49,9 @@ export function membersSection(path, refresh) {
 
   /** Asks first, if an invitation for this name would end another or replace a member. */
   async function mayReplace(name) {
-    const state = everyone().find((one) => one.name === name.trim())?.state;
-    const consequence = {
-      invited: "Its earlier invitation stops working at once.",
-      joined: "Whoever uses the new invitation takes its place, and its present credential then stops working.",
-    }[state];
+    const known = everyone().find((one) => one.name === name.trim());
+    const replaced = "Whoever uses the new invitation takes its place, and its present credential then stops working. It needs the new one for later trainings too.";
+    const consequence = known && (belongs(known) ? replaced : known.state === "invited" && "Its earlier invitation stops working at once.");
     return !consequence || confirmed(`Invite ${name} again?`, consequence, "Make a new invitation");
   }
 
@@ -63,16 +63,17 @@ export function membersSection(path, refresh) {
     // The cell outlives this row's data, so a click looks up how the member stands by then.
     const act = (words, action) =>
       el("button.link", { "aria-label": `${words} ${one.name}`, click: (event) => action(everyone().find(({ id }) => id === one.id), event.target) }, words);
-    const mayReturn = OPEN.includes(team.state) || one.collected === false || (one.role === "edge" && one.seen);
-    return [mayReturn && act("Invite again", inviteAgain), (one.joined || one.state === "invited") && act("Revoke", revoke)];
+    return [act("Invite again", inviteAgain), (belongs(one) || one.state === "invited") && act("Revoke", revoke)];
   }
 
   function since(one) {
     if (one.disagrees.length) return `disagrees in ${one.disagrees.join(", ")}`;
     if (one.attempt?.refusal) return ["was refused ", when(one.attempt.time), `: ${one.attempt.refusal}`];
-    const expiry = one.invitation_expires && [one.state === "expired" ? "expired " : "invitation expires ", when(one.invitation_expires)];
+    const purpose = OPEN.includes(team.state) || one.collected === false ? "invitation" : "too late for this training: its invitation is for the next, and";
+    const expiry = one.invitation_expires && [one.state === "expired" ? "expired " : `${purpose} expires `, when(one.invitation_expires)];
     if (one.attempt) return ["opened its invitation ", when(one.attempt.time), ", and has not joined with it", el("br"), expiry];
     if (expiry) return expiry;
+    if (one.state === "pending") return "has not accepted this task yet";
     if (one.collected !== null && OVER.includes(team.state)) return one.collected ? "has its models" : "has not collected its models";
     return one.seen && presence(one) !== "online" && ["last seen ", when(one.seen)];
   }
@@ -96,11 +97,11 @@ export function membersSection(path, refresh) {
       tally("online", (one) => presence(one) === "online"),
       tally("offline", (one) => presence(one) === "offline"),
       tally("refused", (one) => presence(one) === "refused"),
+      tally("yet to accept", (one) => one.state === "pending"),
       tally("invited", (one) => one.state === "invited"),
       tally("awaited in this round", (one) => one.awaited),
     ].filter(Boolean);
-    const first = OPEN.includes(team.state) ? "An invitation is for one member, and works once." : "Nobody is in this team.";
-    fill(intro, counts.join(" · ") || first);
+    fill(intro, counts.join(" · ") || "An invitation is for one member, and works once.");
     for (const one of all) if (shown.get(one.id)?.expires !== one.invitation_expires || one.state === "expired") forget(one.id);
     form.show(team);
     const tellsRows = all.some((one) => one.n_train !== null);
@@ -116,7 +117,8 @@ function invitationForm(invite, mayReplace) {
   const hours = el("select", Object.entries(LIFETIMES).map(([value, words]) => el("option", { value, selected: value === "72" }, words)));
   const [way, submit, problem] = [el("select"), el("button", "Make an invitation"), problemBox()];
   const row = el("div.invite", field("Name", name), field("Expires in", hours), field("Joins as", way), submit);
-  const node = el("form", { "aria-label": "Invite" }, row, problem);
+  const later = el("p.note", LATER);
+  const node = el("form", { "aria-label": "Invite" }, later, row, problem);
 
   node.addEventListener("submit", (event) => {
     event.preventDefault();
@@ -130,7 +132,8 @@ function invitationForm(invite, mayReplace) {
   });
 
   function show(team) {
-    node.hidden = !OPEN.includes(team.state) || !hasRole("organizer");
+    node.hidden = !hasRole("organizer");
+    later.hidden = OPEN.includes(team.state);
     submit.className = team.members.some((one) => one.joined) ? "" : "primary";
     offer(way, [
       el("option", { value: "" }, "a member"),

@@ -1,5 +1,6 @@
 import { call, watch } from "./api.js";
 import { ALONE, OVER, attempt, badge, confirmed, count, counted, el, fill, heading, named, problemBox, singleClick } from "./dom.js";
+import { historySection } from "./history.js";
 import { hasRole } from "./me.js";
 import { membersSection } from "./members.js";
 import { trainingSection } from "./training.js";
@@ -11,17 +12,19 @@ export function teamPage(signal, id) {
   const [title, state, steps, alerts] = [heading("Team"), el("span", { role: "status" }), el("ol.steps"), el("ul.alerts")];
   const [purpose, settings, notes] = [el("p.intro.purpose"), el("dl.settings"), el("ul.notes")];
   const refresh = watch(signal, 1500, () => call("GET", path), show);
-  const [bar, members, training] = [controlBar(path, refresh), membersSection(path, refresh), trainingSection(id, refresh)];
+  const [bar, members, training] = [controlBar(id, refresh), membersSection(path, refresh), trainingSection(id, refresh)];
+  const [history, removal] = [historySection(path, refresh), removalPart(path)];
   const audit = hasRole("organizer") && el("p.note", el("a", { href: `#/audit/${id}` }, "This team's audit log"));
-  const task = el("section", el("h2", "Task"), purpose, settings, notes, audit);
+  const task = el("section", el("h2", "Task"), purpose, settings, notes, audit, removal.node);
   const protections = el("ul.notes.protections");
   const protection = el("section", el("h2", "Protections"), protections);
-  const body = el("div", { hidden: true }, steps, bar.node, alerts, training.node, members.node, protection, task);
+  const body = el("div", { hidden: true }, steps, bar.node, alerts, training.node, members.node, history.node, protection, task);
 
   async function show(team) {
+    team.isDeleted = await history.show(team);
     document.title = `${team.name} · ${team.state} · tailorfed`;
     fill(title, team.name);
-    fill(state, badge(team.state));
+    fill(state, badge(team.state, team.training > 1 ? `training ${team.training}, ${team.state}` : team.state));
     fill(steps, stepsOf(team));
     fill(alerts, alertsOf(team));
     fill(notes, team.notes.map((note) => el("li", note)));
@@ -30,6 +33,7 @@ export function teamPage(signal, id) {
     fill(settings, settingsOf(team.task).map(([name, value]) => el("div", el("dt", name), el("dd", value))));
     bar.show(team);
     members.show(team);
+    removal.show(team);
     body.hidden = false;
     await training.show(team);
   }
@@ -37,12 +41,35 @@ export function teamPage(signal, id) {
   return [el("div.title.team", title, state), body];
 }
 
+function removalPart(path) {
+  const [button, problem] = [el("button", { click: remove }, "Delete the team"), problemBox()];
+  const node = el("div", el("div.actions", button), problem);
+  let team;
+
+  async function remove() {
+    const consequence = "Its members' credentials, and all its trainings' reports and weights, are deleted from the coordinator for good. Members keep their models, and the audit log its entries.";
+    if (!(await confirmed(`Delete ${team.name}?`, consequence, "Delete for good"))) return;
+    attempt(button, problem, async () => {
+      await call("DELETE", path);
+      location.hash = "#/";
+    });
+  }
+
+  function show(latest) {
+    team = latest;
+    node.hidden = !hasRole("admin") || ![...OVER, "waiting"].includes(team.state);
+  }
+
+  return { node, show };
+}
+
+const pendingOf = (team) => team.members.filter((member) => member.state === "pending");
 const joinedOf = (team) => team.members.filter((member) => member.joined && !member.disagrees.length);
 
 function stepsOf(team) {
   const joined = joinedOf(team).length;
   const current = team.state === "waiting" || !(joined || team.round) ? 1 : team.state === "finished" ? 3 : 2;
-  const expected = joined + team.members.filter((member) => member.state === "invited").length;
+  const expected = joined + team.members.filter((member) => member.state === "invited").length + pendingOf(team).length;
   const methods = Object.keys(team.task.methods).filter((name) => name !== "local");
   const rounds = team.round ? `${count(team.round)} of ${counted(team.rounds ?? team.round, "round")}` : "No round yet";
   return [
@@ -77,9 +104,10 @@ function protectionsOf(team) {
 function settingsOf(task) {
   const written = (value) => (Array.isArray(value) ? value.join(", ") : typeof value === "object" ? JSON.stringify(value) : String(value));
   const pairs = (values) => Object.entries(values).map(([name, value]) => `${name}=${written(value)}`).join(", ");
+  const start = task.warm_from ? `from the models of training ${task.warm_from}` : "";
   const { data, columns, model, client_model, training, patience, methods } = task;
   const { client_scales: _, ...options } = training; // no option of the user's
-  const plain = Object.entries({ ...data, columns, model, "own models": pairs(client_model), ...options, patience: `${patience} s` });
+  const plain = Object.entries({ ...data, columns, model, "own models": pairs(client_model), ...options, start, patience: `${patience} s` });
   return [
     ...plain.map(([name, value]) => [name.replaceAll("_", " "), written(value)]).filter(([, value]) => value),
     ...Object.entries(methods).map(([label, { name, ...values }]) => [label, label === "local" ? "each member alone" : pairs(values) || "no settings"]),
@@ -112,21 +140,27 @@ function standing(team) {
   const lacking = uncollected(team).length;
   const end = lacking ? `, but ${counted(lacking, "member")} ${lacking === 1 ? "has" : "have"} no models yet.` : ".";
   const late = `Training starts with them, and others can join later.${away.length ? ` Offline now: ${named(away)}.` : ""}`;
+  const pending = pendingOf(team);
+  const toAccept = pending.length ? `Not accepted yet: ${named(pending)}. Each runs its first tailorfed join again, with today's file. ` : "";
+  if (team.isDeleted) return [`Training ${team.training} has been deleted.`, "Members keep the models that they collected."];
   return {
     waiting: joined.length
-      ? [`${counted(joined.length, "member")} ${joined.length === 1 ? "has" : "have"} joined.`, late]
-      : ["Nobody has joined yet.", "Make an invitation for each member below, and send it to them."],
+      ? [`${counted(joined.length, "member")} ${joined.length === 1 ? "has" : "have"} joined.`, toAccept + late]
+      : pending.length
+        ? ["Nobody has accepted this task yet.", toAccept]
+        : ["Nobody has joined yet.", "Make an invitation for each member below, and send it to them."],
     running: [team.round ? `Training: round ${round}.` : "Members are agreeing on their columns, and preparing their data.", held],
     paused: [`Paused at round ${round}.`, "No new round opens until you resume."],
     finishing: ["Members are scoring their models on test rows.", held],
     stopping: ["Stopping. Members are scoring their best models so far.", held],
     finished: [`Finished after ${counted(team.round, "round")}${end}`, choices(team)],
-    stopped: team.round ? [`Stopped at round ${round}${end}`, choices(team)] : ["Stopped before any training.", "To train, create a new team."],
-    failed: ["Training failed.", "To try again, create a new team."],
+    stopped: team.round ? [`Stopped at round ${round}${end}`, choices(team)] : ["Stopped before any training.", "To train, define the next training."],
+    failed: ["Training failed.", "To try again, define the next training."],
   }[team.state];
 }
 
-function controlBar(path, refresh) {
+function controlBar(id, refresh) {
+  const path = `/v1/teams/${id}`;
   const [lead, detail, meter, problem] = [el("strong"), el("span"), el("progress", { "aria-label": "Rounds done" }), problemBox()];
   let team;
 
@@ -141,12 +175,13 @@ function controlBar(path, refresh) {
     const away = joinedOf(team).filter((member) => !member.online);
     const later = away.length ? ` Offline now: ${named(away)}. They get theirs only when they come back, and are missing from the team's scores.` : "";
     const outcome = team.round ? `Members get the best models so far.${later}` : "Nothing has been trained, so there will be no models.";
-    if (await confirmed(`Stop ${team.name}?`, `${outcome} A stopped team cannot go on.`, "Stop the team")) order(stop, "stop");
+    if (await confirmed(`Stop ${team.name}?`, `${outcome} A stopped training cannot go on, but the team can have another.`, "Stop the team")) order(stop, "stop");
   }
 
   // One button, so that the keyboard's focus stays on it from start to pause to resume.
   const go = el("button", { click: singleClick(() => order(go, team.state === "running" ? "pause" : "start")) });
   const stop = el("button", { click: singleClick(confirmStop) }, "Stop");
+  const redefine = el("a.button", { href: `#/teams/${id}/task` });
   const downloads = [
     el("a.button.primary", { href: `${path}/report.html`, download: true }, "Download the report"),
     el("a.button", { href: `${path}/results.json`, download: true }, "results.json"),
@@ -164,11 +199,13 @@ function controlBar(path, refresh) {
     go.disabled = team.state === "waiting" && !joinedOf(team).length;
     go.className = team.state === "running" ? "" : "primary";
     stop.hidden = (!verb && team.state !== "finishing") || !hasRole("organizer");
+    fill(redefine, team.state === "waiting" ? "Correct the task" : "Next training");
+    redefine.hidden = !hasRole("organizer") || ![...OVER, "waiting"].includes(team.state);
     for (const link of downloads) link.hidden = !team.has_report;
     meter.hidden = team.state === "waiting" || OVER.includes(team.state);
     Object.assign(meter, { max: team.rounds || 1, value: team.round });
   }
 
-  const node = el("div", el("div.standing", el("p", lead, detail), el("div.actions", go, stop, downloads), meter), problem);
+  const node = el("div", el("div.standing", el("p", lead, detail), el("div.actions", go, downloads, redefine, stop), meter), problem);
   return { node, show };
 }

@@ -6,6 +6,7 @@ import { pagedTable } from "./table.js";
 const COLUMNS = [
   { title: "Team", style: "name", cell: (team) => el("a", { href: `#/teams/${team.id}` }, team.name) },
   { title: "State", style: "words", cell: (team) => badge(team.state) },
+  { title: "Training", style: "roomy", cell: (team) => team.training },
   { title: "Methods", style: "prose.wide", cell: (team) => team.methods.join(", ") },
   { title: "Joined", cell: (team) => count(team.joined) },
   { title: "Online", style: "roomy", cell: (team) => count(team.online) },

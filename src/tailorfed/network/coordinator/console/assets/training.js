@@ -46,11 +46,12 @@ export function trainingSection(id, refresh) {
   let [figures, drawn, restUntil] = [null, {}, 0];
 
   async function show(team) {
-    if (!team.metric) return;
+    node.hidden = !team.metric;
+    if (node.hidden) return;
     groups.hidden = !Object.keys(team.groups).length;
     fill(groups, !groups.hidden && groupLists(team.groups));
     // A round's scores come in during the next, so the scores too say whether there is something new to draw.
-    const view = `${team.state} ${mapped.value}`;
+    const view = `${team.training} ${team.state} ${mapped.value}`;
     const progress = JSON.stringify([team.round, team.members.map(({ val }) => val)]);
     const asked = performance.now();
     if (view === drawn.view && (progress === drawn.progress || asked < restUntil)) return gains.show(team, figures.units);

@@ -1,6 +1,6 @@
-import { call, watch } from "./api.js";
-import { attempt, el, field, fill, heading, input, options, problemBox } from "./dom.js";
-import { keepDraft } from "./draft.js";
+import { attempt, el, field, fill, input, options, problemBox } from "./dom.js";
+import { keepDraft, setValues, valueOf } from "./draft.js";
+import { asChanges, otherMethods, valuesOf, withTargetsJoined } from "./last-task.js";
 
 const MODELS = ["mlp", "linear", "mlp:400,100", "cnn", "3nn", "har-cnn"];
 const TITLES = {
@@ -28,17 +28,6 @@ const listed = (text) => text.split(",").map((part) => part.trim()).filter(Boole
 // What is not a number goes as it was typed, so that the coordinator can say what is wrong with it.
 const number = (text) => (Number.isFinite(Number(text)) ? Number(text) : text);
 const READERS = { integer: number, number, boolean: (text) => text === "true", array: listed };
-
-export function newTeamPage(signal) {
-  const waiting = el("p.note", "Loading the methods…");
-  const loading = new AbortController();
-  watch(AbortSignal.any([signal, loading.signal]), 3000, () => call("GET", "/console/choices"), (choices) => {
-    loading.abort();
-    waiting.replaceWith(teamForm(choices));
-  });
-  const intro = "Members see the task before they accept, and it cannot change. An empty field takes its default.";
-  return [heading("Create a team"), el("p.intro", intro), waiting];
-}
 
 function control({ choices, default: preset, type, example }) {
   const known = typeof preset === "boolean" ? [true, false] : choices;
@@ -71,14 +60,18 @@ function methodChoice(method) {
   };
 }
 
-function teamForm(choices) {
+/**
+ * The form for a task. `send` gets the request and answers with the team.
+ * With the team's `last` request it begins from that, and `send` gets the changes. `warm` is null without earlier models.
+ */
+export function taskForm(choices, { verb, draft, back, send, last, warm = null }) {
   const entries = [];
 
   /** A field whose value goes to `part` of the request, or to its top. */
   function option(part, name, about, made = control(about)) {
     made.name = `${part ?? "team"}.${name}`;
     entries.push({ part, name, made, read: READERS[about.type] ?? String });
-    return field(about.title ?? titled(name), made, about.help, name !== "name" && flag(name));
+    return field(about.title ?? titled(name), made, about.help, name !== "name" && flag(name.replace("further_targets", "target")));
   }
   const known = (part, name, more = {}) => option(part, name, { ...choices[part][name], ...more });
   const unplaced = (part) => Object.keys(choices[part]).filter((name) => !entries.some((entry) => entry.name === name));
@@ -96,20 +89,25 @@ function teamForm(choices) {
   const methods = choices.methods.map(methodChoice);
   const needsNoTarget = input({ type: "checkbox", name: "needs-no-target" });
   const problem = problemBox();
-  const submit = el("button.primary", "Create the team");
+  const submit = el("button.primary", verb);
+  const isWarm = input({ type: "checkbox", name: "warm", checked: warm });
+  const others = last ? otherMethods(last, choices.methods) : [];
   const form = el(
     "form.task",
     group(
       "Team",
       fields(
-        option(null, "name", { help: "Members see it in their invitation" }, input({ required: true, maxlength: 120 })),
+        !last && option(null, "name", { help: "Members see it in their invitation" }, input({ required: true, maxlength: 120 })),
         option(null, "about", { title: "Purpose", help: "What members should know, and whom to ask" }, el("textarea", { rows: 2, maxlength: 4000 })),
       ),
+      warm !== null && el("label.tick", isWarm, "Start from the last models. This needs the same columns and model, and as a rule fewer rounds"),
     ),
     group(
       "Data",
       fields(
         known("data", "target", { help: "The column to predict, or a condition such as num>0. Tables need one" }),
+        option("data", "further_targets", { type: "array", default: null, help: "More columns to predict, as A,B" }),
+        known("data", "event"),
         known("data", "task", { help: "By default it follows from the target" }),
         option(null, "columns", { type: "array", default: null, help: "The columns to learn from, as A,B; by default those of the dictionary, or of most members" }),
         known("data", "drop"),
@@ -127,6 +125,7 @@ function teamForm(choices) {
     group(
       "Methods",
       el("p.intro", "Those you tick train side by side. Each member also trains alone, as ", el("code", "local"), ", to show whether joining paid."),
+      others.length > 0 && el("p.intro", `The team also keeps ${others.join(", ")}.`),
       el("div.choices", methods.map(({ node }) => node)),
     ),
     group(
@@ -154,20 +153,23 @@ function teamForm(choices) {
       folded("More about training: metric, step size, batches, seed", known("training", "metric"), known("training", "lr"), rest("training")),
       el("p.note", "For a model or method of your own, or public rows, use ", el("code", "tailorfed team create"), " on the coordinator."),
     ),
-    el("div.submit", problem, el("div.actions", submit, el("a.button", { href: "#/", click: () => forgetDraft() }, "Cancel"))),
+    el("div.submit", problem, el("div.actions", submit, el("a.button", { href: back, click: () => forgetDraft() }, "Cancel"))),
   );
-  const forgetDraft = keepDraft(form, "new team");
+  if (last) setValues(form, valuesOf(last, entries, choices.methods));
+  const atFirst = new Map([...form.elements].map((control) => [control.name, valueOf(control)]));
+  const isChanged = (name) => valueOf(form.elements[name]) !== atFirst.get(name);
+  const forgetDraft = keepDraft(form, draft);
 
   function request() {
     const chosen = methods.filter((method) => method.chosen());
-    if (!chosen.length) throw new Error("Tick at least one method.");
+    if (!chosen.length && !others.length) throw new Error("Tick at least one method.");
     const set = Object.fromEntries(chosen.flatMap((method) => method.settings()));
     const asked = { name: "", data: {}, training: {}, methods: chosen.map(({ name }) => name), set };
     for (const { part, name, made, read } of entries) {
       if (made.value.trim()) (part ? asked[part] : asked)[name] = read(made.value.trim());
     }
     if (!asked.data.target && !needsNoTarget.checked) throw new Error("--target is empty. Say which column to predict, or tick that members bring arrays or images.");
-    return asked;
+    return withTargetsJoined(last ? { ...asChanges(asked, last, entries, choices.methods, isChanged), warm: isWarm.checked } : asked);
   }
 
   function pointAt(message) {
@@ -181,7 +183,7 @@ function teamForm(choices) {
   }
 
   form.addEventListener("input", (event) => (event.target.ariaInvalid = null));
-  // A task cannot be changed afterwards, so Enter in a field must not send half of one.
+  // Members must accept each task, so Enter in a field must not send half of one.
   form.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && event.target.matches("input, select")) event.preventDefault();
   });
@@ -190,7 +192,7 @@ function teamForm(choices) {
     attempt(submit, problem, async () => {
       for (const { made } of entries) made.ariaInvalid = null;
       try {
-        const team = await call("POST", "/v1/teams", request());
+        const team = await send(request());
         forgetDraft();
         fill(document.getElementById("connection"));
         location.hash = `#/teams/${team.id}`;
