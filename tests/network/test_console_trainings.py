@@ -1,5 +1,6 @@
 """A team's later trainings, from the console in Chromium and from the admin API."""
 
+import json
 import os
 
 import pytest
@@ -9,6 +10,7 @@ from federations import until
 from playwright.sync_api import expect
 
 from tailorfed.network.coordinator.records import teams
+from tailorfed.network.inquiry_words import result_lines
 
 DICTIONARY = '[columns]\nage.unit = "years"\ndose.range = [0, 2000]\nward.categories = ["heart", "lung", "skin"]'
 
@@ -65,8 +67,15 @@ def test_correct_train_again_compare_and_delete(page, coordinator, hospitals, tm
 
     joined = coordinator.join_all("team", {name: hospitals[name] for name in ("basel", "bern")})
     coordinator.invite("team", "zurich")
+    press(page, "Diagnose")
+    answer = page.get_by_role("group", name="How the members differ").locator(".answer")
+    expect(answer).to_contain_text("basel: ")
+    told = json.loads(coordinator.team("diagnose", "team", "--json").partition("anew.")[2])
+    assert answer.locator("p").first.text_content() == result_lines(told)[0]
     press(page, "Start training")
     coordinator.finish("team", joined)
+    press(page, "Score the models")
+    expect(page.get_by_text("Waiting for basel, bern to run tailorfed join again.")).to_be_visible()
     expect(rows(page, "Members").filter(has_text="zurich")).to_contain_text("too late for this training")
     report = (coordinator.home.team_folder(1) / "report.html").read_bytes()
     shot("finished")  # SHOT

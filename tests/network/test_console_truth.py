@@ -126,6 +126,7 @@ def test_slips_of_the_hand_a_stall_and_a_stop_with_members_away(page, coordinato
     press(page, "Revoke")
     expect(rows(page, "Gains").filter(has_text="was revoked")).to_contain_text("bern")
     expect(rows(page, "Gains")).to_have_count(len(results["data"]["clients"]))
+    page.screenshot(path="/tmp/scratch-console/stopped.png", full_page=True)  # SHOT
     press(page, "Invite again bern")
     invitation = page.locator(".invitation .secret").text_content()
     out = coordinator.out("team", "bern")
@@ -153,6 +154,9 @@ def test_each_members_own_choice_the_same_file_twice_and_the_caption(page, coord
     expect(rows(page, "Gains").filter(has_text="twin").locator("td").last).to_have_text("not told")
     expect(page.locator(".standing")).to_contain_text("The choice of twin is only in its own report.")
     expect(page.locator(".alerts")).to_contain_text("'bern', 'twin' have joined with the same rows.")
+    if {chosen["basel"], chosen["bern"]} != {"local"}:
+        expect(page.get_by_label("Method")).to_have_value("")
+    page.screenshot(path="/tmp/scratch-console/choice.png", full_page=True)  # SHOT
     caption = page.get_by_text("on all members' validation rows")
     expect(caption).to_contain_text("Under fedavg, members end with the models of the curve's best round.")
     expect(caption).to_contain_text("auto, each member selects its model on its own validation rows")

@@ -28,6 +28,8 @@ LEAST_ROLE = {
     "GET /v1/teams/{team}/trainings": "viewer",
     "GET /v1/teams/{team}/trainings/{number}/report.html": "viewer",
     "GET /v1/teams/{team}/trainings/{number}/results.json": "viewer",
+    "GET /v1/teams/{team}/inquiries/{kind}": "viewer",
+    "POST /v1/teams/{team}/inquiries/{kind}": "organizer",
     "GET /console/choices": "organizer",
     "GET /console/request/{team}": "organizer",
     "PATCH /v1/teams/{team}": "organizer",

@@ -181,21 +181,25 @@ def invite(
     """Print an invitation that one member can use once. Send it privately."""
     from tailorfed.network.coordinator.records import members
 
-    print(
-        members.invite(
-            *open_team(home, team), name, actor(), hours=hours, edge=edge, role="edge" if as_edge else "member"
-        )
-    )
+    opened, found = open_team(home, team)
+    print(members.invite(opened, found, name, actor(), hours=hours, edge=edge, role="edge" if as_edge else "member"))
+    if members.member_named(opened, found, name).state != "invited":
+        say(f"{name} is in {found.name} already. Whoever uses this invitation takes its place.")
 
 
 @app.command()
 def revoke(team: Name, name: MemberName, home: HomeFolder) -> None:
     """End a member's invitation and its credential. The others go on."""
     from tailorfed.network.coordinator.records import members
+    from tailorfed.network.coordinator.records.trainings import uncollected
 
     opened, found = open_team(home, team)
-    members.dismiss(opened, members.member_named(opened, found, name), "revoked", actor())
+    member = members.member_named(opened, found, name)
+    lacks_models = member.name in uncollected(opened, found)
+    members.dismiss(opened, member, "revoked", actor())
     say(f"{name} is out of {found.name}.")
+    if lacks_models:
+        say("It has not collected its models. With a new invitation and its old folder, it still can.")
 
 
 @app.command()
@@ -240,14 +244,19 @@ def pause(team: Name, home: HomeFolder) -> None:
 
 @app.command()
 def stop(team: Name, home: HomeFolder) -> None:
-    """End training for good. Members get the models of the best round so far."""
+    """End training for good. Members get the best models so far."""
     from tailorfed.network.coordinator.admin import controls
     from tailorfed.network.coordinator.records import teams
-    from tailorfed.network.wording import describe_state
+    from tailorfed.network.coordinator.records.status import team_status
+    from tailorfed.network.wording import describe_state, not_collected
 
     opened, found = open_team(home, team)
     controls.stop(opened, found, actor())
-    say(f"{describe_state(found.name, teams.team_by_id(opened, found.id).state)}.")
+    status = team_status(opened, teams.team_by_id(opened, found.id))
+    say(f"{describe_state(found.name, status['state'])}.")
+    offline = [member["name"] for member in status["members"] if member["joined"] and not member["online"]]
+    if offline and status["round"]:
+        say(f"Some members are offline. {not_collected(offline)}")
 
 
 @app.command()

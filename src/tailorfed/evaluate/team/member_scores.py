@@ -46,7 +46,7 @@ class OpenScores(BaseModel):
     model_config = _STRICT
 
     methods: Annotated[dict[Annotated[str, Field(max_length=1000)], OpenScore], Field(max_length=1000)]
-    chosen: str | None = None  # the method whose model it uses
+    chosen: str | None = None  # the method that did best on its validation rows
 
 
 @dataclass

@@ -66,7 +66,7 @@ def status_lines(home: Home, status: dict[str, Any]) -> list[str]:
         elif attempt := member["attempt"]:
             facts.append(f"was refused: {attempt['refusal']}" if attempt["refusal"] else "has opened its invitation")
         if member["chosen"]:
-            facts.append("training alone did best" if member["chosen"] == _ALONE else f"uses {member['chosen']}")
+            facts.append("training alone did best" if member["chosen"] == _ALONE else f"chose {member['chosen']}")
         facts += _scores(member, status["metric"])
         lines.append(f"  {member['name']:<{width}}  {state:<8} {'; '.join(facts)}".rstrip())
     if status["has_report"]:

@@ -49,6 +49,10 @@ class TaskChanges(NewTeam):
     warm: bool | None = Field(None, description="Start from the last models. By default only a correction keeps that")
 
 
+class InquiryRequest(_Strict):
+    now: bool = Field(False, description="Begin with the members that are there")
+
+
 class TeamSummary(BaseModel):
     id: int
     name: str
@@ -76,7 +80,7 @@ class MemberStatus(_Open):
     disagrees: list[str] = Field(description="The columns for which it was refused")
     val: dict[str, Any] = Field(description="Its latest validation score by method, unless the task hides it")
     test: dict[str, Any] = Field(description="At the end, by method: test, gain, interval and verdict")
-    chosen: str | None = Field(description="The method whose model it uses, if it tells")
+    chosen: str | None = Field(description="The method that did best on its validation rows, if it tells")
     collected: bool | None = Field(description="Whether it has its models. Null until the end, or if it did not train")
     attempt: dict[str, Any] | None = Field(description="The `time` and any `refusal` of a join that did not happen")
 

@@ -1,4 +1,4 @@
-"""The admin API's routes for a team's several trainings: defining, comparing and deleting them."""
+"""The admin API's routes for a team's several trainings: defining, comparing and deleting them, and inquiries."""
 
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ from tailorfed.network.coordinator.console.downloads import download
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.status import team_status
 from tailorfed.network.coordinator.records.teams import Team, team_by_id
-from tailorfed.network.protocol import ROOT
+from tailorfed.network.protocol import ROOT, InquiryKind
 from tailorfed.network.task import TeamRequest
 from tailorfed.network.wording import describe_state
 
@@ -59,6 +59,23 @@ def trainings_router(home: Home) -> APIRouter:
     @needs("viewer")
     def download_results(team: int, number: _Number) -> FileResponse:
         return download(home, team_by_id(home, team), "results.json", number)
+
+    @router.get("/{team}/inquiries/{kind}", summary="Whether the members are being asked, and their last answer")
+    @needs("viewer")
+    def read_inquiry(team: int, kind: InquiryKind) -> dict[str, Any]:
+        from tailorfed.network.coordinator.admin.inquiries import inquiry_status
+        from tailorfed.network.inquiry_words import result_lines
+
+        status = inquiry_status(home, team_by_id(home, team), kind)
+        result = status["result"]
+        return status | {"lines": result_lines(result) if result and not result["error"] else []}
+
+    @router.post("/{team}/inquiries/{kind}", summary="Ask the members to diagnose or to evaluate", status_code=204)
+    @needs("organizer")
+    def inquire(team: int, kind: InquiryKind, asked: shapes.InquiryRequest, request: Request) -> None:
+        from tailorfed.network.coordinator.admin.inquiries import ask
+
+        ask(home, team_by_id(home, team), kind, request.state.actor, is_hurried=asked.now)
 
     @router.delete("/{team}/trainings/{number}", summary="Delete a training's report and weights", status_code=204)
     def delete_training(team: int, number: _Number, request: Request) -> None:

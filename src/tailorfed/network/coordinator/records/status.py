@@ -46,7 +46,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
             "disagrees": disagreement_of(home, member),  # the columns for which it was refused
             "val": snapshot.get("val", {}).get(member.member_id, {}),  # its latest validation score, by method
             "test": snapshot.get("test", {}).get(member.member_id, {}),  # at the end: test, gain, interval and verdict
-            "chosen": snapshot.get("chosen", {}).get(member.member_id),  # the method that it uses, if it tells
+            "chosen": snapshot.get("chosen", {}).get(member.member_id),  # the method that did best for it, if it tells
             "collected": collected.get(member.member_id),  # its models; None until the end, or if it has not trained
             "attempt": last_attempt(home, member),
         }

@@ -189,7 +189,7 @@ def _facts(draft: Membership, setup: Setup, hiding: Hiding, is_noisy: bool) -> l
     if not (is_noisy or setup.choices.keeps_scores):
         found.append(
             "At the end, for the team's report: each method's score on your test rows and your gain over training "
-            "alone, rounded, and which method you use. With --keep-scores these stay here."
+            "alone, rounded, and which method did best for you. With --keep-scores these stay here."
         )
     return found
 

@@ -1,6 +1,7 @@
 import { ALONE, count, el, fill, offer, options } from "./dom.js";
 import { pagedTable } from "./table.js";
 
+const OWN = ""; // in place of a method: the one that each member chose
 const known = (value) => typeof value === "number";
 
 function formats({ percent, decimals }) {
@@ -28,7 +29,9 @@ function onValidation(member, method, sign) {
 
 function onTest(member, method) {
   const { id, name, test, chosen } = member;
-  const { test: score, gain, interval, verdict = "not_reported", chance_of_gain: chance } = test[method] ?? {};
+  const shown = method === OWN ? chosen : method;
+  if (shown === ALONE) return { id, name, remark: remarkOn(member, true), chosen, alone: test[ALONE]?.test, score: test[ALONE]?.test };
+  const { test: score, gain, interval, verdict = "not_reported", chance_of_gain: chance } = test[shown] ?? {};
   return { id, name, remark: remarkOn(member, true), chosen, alone: test[ALONE]?.test, score, gain, interval, verdict, chance };
 }
 
@@ -74,8 +77,11 @@ export function gainsPart() {
     if (node.hidden) return;
     controls.hidden = table.node.hidden = !members.length;
     if (!members.length) return fill(intro, "Each member's gain comes at the end. Until then there are only the whole team's scores.");
-    offer(chooser, options(methods));
-    if (!isChosen && methods.includes(team.best_method)) chooser.value = team.best_method;
+    const hasChoices = methods.length > 1 && members.some(({ chosen }) => chosen && chosen !== ALONE);
+    offer(chooser, [...(hasChoices ? [el("option", { value: OWN }, "each member's own choice")] : []), ...options(methods)]);
+    // A member may tell its scores but not its choice, and must not then seem to have told nothing.
+    const allTell = members.every(({ chosen, test }) => chosen || !Object.keys(test).length);
+    if (!isChosen) chooser.value = hasChoices && allTell ? OWN : methods.includes(team.best_method) ? team.best_method : methods[0];
     controls.hidden = methods.length < 2;
 
     const [method, format] = [chooser.value, formats(units)];
@@ -84,21 +90,21 @@ export function gainsPart() {
     const columns = [
       { title: "Member", style: "name", cell: (row) => [el("bdi", row.name), row.remark && el("small", row.remark)] },
       { title: "Alone", style: isTested && "roomy", cell: (row) => format.score(row.alone) },
-      { title: method, style: isTested && "roomy", cell: (row) => format.score(row.score) },
+      { title: method || "Chosen", style: isTested && "roomy", cell: (row) => format.score(row.score) },
       { title: "Gain", cell: (row) => format.gain(row.gain) },
       { title: "", style: "track", cell: rangeBar(rows) },
       isTested && { title: "95% interval", style: "roomy", cell: (row) => row.interval?.map(format.gain).join(" to ") ?? "-" },
       isTested && { title: "Verdict", style: "words", cell: (row) => verdict(row.verdict) },
       isTested && { title: "Chance of gain", style: "roomy", cell: chanceOf },
-      rows.some((row) => row.chosen) && { title: "Uses", style: "prose", cell: (row) => (row.chosen === ALONE ? "training alone did best" : (row.chosen ?? "not told")) },
+      rows.some((row) => row.chosen) && { title: "Its choice", style: "prose", cell: (row) => (row.chosen === ALONE ? "training alone did best" : (row.chosen ?? "not told")) },
     ];
     table.show(columns.filter(Boolean), rows);
     const tallies = Object.entries(units.verdicts).map(([key, words]) => [key, words, rows.filter((row) => row.verdict === key).length]);
     fill(legend, tallies.map(([key, words, number]) => number > 0 && el(`li.verdict.${key}`, el("strong", count(number)), ` ${words}`)));
     const [rowsMeant, caveat] = isTested
-      ? ["test rows", `Where the line crosses zero, the difference is within the noise.${rows.some((row) => row.chosen) ? " Which model a member uses was chosen before, on its validation rows." : ""}`]
+      ? ["test rows", `Where the line crosses zero, the difference is within the noise.${rows.some((row) => row.chosen) ? " Each member made its choice before, on its validation rows." : ""}`]
       : ["validation rows, as last scored", "These figures are noisy: the verdict comes at the end, from test rows."];
-    fill(intro, `A member's ${method} model against the one it trains alone, on its own `, el("strong", rowsMeant), `, in ${units.gain_unit}. Positive is better. ${caveat}`);
+    fill(intro, `A member's ${method || "chosen"} model against the one it trains alone, on its own `, el("strong", rowsMeant), `, in ${units.gain_unit}. Positive is better. ${caveat}`);
   }
 
   return { node, show };

@@ -4,6 +4,7 @@ import { hasRole } from "./me.js";
 import { pagedTable } from "./table.js";
 
 const FRESH_MS = 15000;
+const MOST_CHANGES = 8;
 
 /** The team's trainings side by side. */
 export function historySection(path, refresh) {
@@ -28,7 +29,8 @@ export function historySection(path, refresh) {
       before.filter((name) => !row.members.includes(name)).map((name) => `${name} took no part`),
     ] : [];
     const all = [row.warm_from ? `from the models of ${row.warm_from}` : "from scratch", ...row.changes, ...moves.flat()];
-    return all.length > 8 ? `${all.slice(0, 8).join("; ")}; and ${count(all.length - 8)} more` : all.join("; ");
+    const shown = all.length > MOST_CHANGES ? [...all.slice(0, MOST_CHANGES), `and ${count(all.length - MOST_CHANGES)} more`] : all;
+    return shown.map((change) => el("div", change));
   }
 
   function scores({ metric, test }) {

@@ -1,6 +1,7 @@
 import { call, watch } from "./api.js";
 import { ALONE, OVER, attempt, badge, confirmed, count, counted, el, fill, heading, named, problemBox, singleClick } from "./dom.js";
 import { historySection } from "./history.js";
+import { inquiriesSection } from "./inquiries.js";
 import { hasRole } from "./me.js";
 import { membersSection } from "./members.js";
 import { trainingSection } from "./training.js";
@@ -13,12 +14,12 @@ export function teamPage(signal, id) {
   const [purpose, settings, notes] = [el("p.intro.purpose"), el("dl.settings"), el("ul.notes")];
   const refresh = watch(signal, 1500, () => call("GET", path), show);
   const [bar, members, training] = [controlBar(id, refresh), membersSection(path, refresh), trainingSection(id, refresh)];
-  const [history, removal] = [historySection(path, refresh), removalPart(path)];
+  const [history, inquiries, removal] = [historySection(path, refresh), inquiriesSection(path, refresh), removalPart(path)];
   const audit = hasRole("organizer") && el("p.note", el("a", { href: `#/audit/${id}` }, "This team's audit log"));
   const task = el("section", el("h2", "Task"), purpose, settings, notes, audit, removal.node);
   const protections = el("ul.notes.protections");
   const protection = el("section", el("h2", "Protections"), protections);
-  const body = el("div", { hidden: true }, steps, bar.node, alerts, training.node, members.node, history.node, protection, task);
+  const body = el("div", { hidden: true }, steps, bar.node, alerts, training.node, members.node, history.node, inquiries.node, protection, task);
 
   async function show(team) {
     team.isDeleted = await history.show(team);
@@ -36,6 +37,7 @@ export function teamPage(signal, id) {
     removal.show(team);
     body.hidden = false;
     await training.show(team);
+    await inquiries.show(team);
   }
 
   return [el("div.title.team", title, state), body];
@@ -114,12 +116,12 @@ function settingsOf(task) {
   ];
 }
 
-/** Which models the members use. Each chooses on its own validation rows, so the team's best need not be its own. */
+/** Which methods the members chose. Each chooses on its own validation rows, so the team's best need not be its own. */
 function choices(team) {
   const told = Map.groupBy(team.members.filter((member) => member.chosen), (member) => member.chosen);
   const sentences = [...told]
     .sort(([, some], [, others]) => others.length - some.length)
-    .map(([method, members]) => (method === ALONE ? `Training alone did best for ${named(members)}.` : `${named(members)} ${members.length === 1 ? "uses" : "use"} ${method}.`));
+    .map(([method, members]) => (method === ALONE ? `Training alone did best for ${named(members)}.` : `${named(members)} chose ${method}.`));
   const silent = team.members.filter((member) => member.collected && !member.chosen);
   if (silent.length) sentences.push(`The choice of ${named(silent)} is only in ${silent.length === 1 ? "its own report" : "their own reports"}.`);
   if (!told.size && team.best_method === ALONE && team.members.some((member) => Object.keys(member.test).length)) {
