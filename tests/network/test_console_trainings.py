@@ -1,7 +1,6 @@
 """A team's later trainings, from the console in Chromium and from the admin API."""
 
 import json
-import os
 
 import pytest
 from console_steps import press, rows, sign_in
@@ -47,10 +46,6 @@ def test_a_script_corrects_defines_and_deletes_trainings(console):
 
 @pytest.mark.long
 def test_correct_train_again_compare_and_delete(page, coordinator, hospitals, tmp_path):
-    def shot(name):  # SHOT
-        if os.environ.get("SHOTS"):  # SHOT
-            page.wait_for_timeout(1500)  # SHOT
-            page.screenshot(path=f"/tmp/scratch-console/{name}.png", full_page=True)  # SHOT
 
     (tmp_path / "columns.toml").write_text(DICTIONARY)
     options = ["--method", "ditto", "--set", "ditto.lam=0.5", "--model", "linear", "--rounds", 2, "--quorum", 1]
@@ -78,7 +73,6 @@ def test_correct_train_again_compare_and_delete(page, coordinator, hospitals, tm
     expect(page.get_by_text("Waiting for basel, bern to run tailorfed join again.")).to_be_visible()
     expect(rows(page, "Members").filter(has_text="zurich")).to_contain_text("too late for this training")
     report = (coordinator.home.team_folder(1) / "report.html").read_bytes()
-    shot("finished")  # SHOT
 
     page.get_by_role("link", name="Next training").click()
     expect(page.locator("h1")).to_have_text("Training 2 of team")
@@ -87,14 +81,12 @@ def test_correct_train_again_compare_and_delete(page, coordinator, hospitals, tm
     page.get_by_label("fedavg", exact=True).check()
     page.get_by_text("Slow or absent members").click()
     page.get_by_label("Quorum").fill("")
-    shot("next")  # SHOT
     press(page, "Define the training")
     expect(page.locator(".standing")).to_contain_text("Not accepted yet: basel, bern.")
     expect(page.get_by_role("heading", name="Validation curves")).to_be_hidden()
     second = teams.team_named(coordinator.home, "team").task
     assert (second.warm_from, second.training["rounds"], second.dictionary) == (1, 3, first.dictionary)
     assert "quorum" not in second.training and second.methods["ditto"]["lam"] == 0.5 and "fedavg" in second.methods
-    shot("pending")  # SHOT
 
     for process in joined.values():
         process.start()
@@ -108,15 +100,8 @@ def test_correct_train_again_compare_and_delete(page, coordinator, hospitals, tm
         page.get_by_role("link", name="Report of training 1").click()
     assert download.value.path().read_bytes() == report
     assert download.value.suggested_filename == "team-training-1-report.html"
-    shot("second")  # SHOT
     page.set_viewport_size({"width": 375, "height": 700})
     until(lambda: page.evaluate("document.documentElement.scrollWidth") == 375, "the page to fit a phone")
-    shot("phone")  # SHOT
-    page.set_viewport_size({"width": 1100, "height": 700})  # SHOT
-    for name in ("accounts", "account", "audit"):  # SHOT
-        page.goto(f"{coordinator.url}/#/{name}")  # SHOT
-        shot(name)  # SHOT
-    page.goto(f"{coordinator.url}/#/teams/1")  # SHOT
 
     press(page, "Delete training 2")
     press(page, "Delete the training")

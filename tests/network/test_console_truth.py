@@ -126,7 +126,6 @@ def test_slips_of_the_hand_a_stall_and_a_stop_with_members_away(page, coordinato
     press(page, "Revoke")
     expect(rows(page, "Gains").filter(has_text="was revoked")).to_contain_text("bern")
     expect(rows(page, "Gains")).to_have_count(len(results["data"]["clients"]))
-    page.screenshot(path="/tmp/scratch-console/stopped.png", full_page=True)  # SHOT
     press(page, "Invite again bern")
     invitation = page.locator(".invitation .secret").text_content()
     out = coordinator.out("team", "bern")
@@ -154,12 +153,36 @@ def test_each_members_own_choice_the_same_file_twice_and_the_caption(page, coord
     expect(rows(page, "Gains").filter(has_text="twin").locator("td").last).to_have_text("not told")
     expect(page.locator(".standing")).to_contain_text("The choice of twin is only in its own report.")
     expect(page.locator(".alerts")).to_contain_text("'bern', 'twin' have joined with the same rows.")
-    if {chosen["basel"], chosen["bern"]} != {"local"}:
-        expect(page.get_by_label("Method")).to_have_value("")
-    page.screenshot(path="/tmp/scratch-console/choice.png", full_page=True)  # SHOT
     caption = page.get_by_text("on all members' validation rows")
     expect(caption).to_contain_text("Under fedavg, members end with the models of the curve's best round.")
     expect(caption).to_contain_text("auto, each member selects its model on its own validation rows")
+
+    # What members choose on so few rows is a matter of rounding, so the record is set to each case.
+    query = "SELECT name, tenure FROM members"
+    ids = dict(coordinator.home.execute(query).fetchall())
+    choices = json.dumps({ids["basel"]: "fedavg", ids["bern"]: "local"})
+    coordinator.home.execute("UPDATE trainings SET glance = json_set(glance, '$.chosen', json(?))", choices)
+    expect(page.locator(".standing")).to_contain_text("basel chose fedavg. Training alone did best for bern.")
+    expect(page.get_by_role("columnheader", name="Chosen")).to_be_visible()
+    for name, method in [("basel", "fedavg"), ("bern", "local")]:
+        score = coordinator.member("team", name)["test"][method]["test"]
+        expect(rows(page, "Gains").filter(has_text=name).locator("td").nth(1)).to_have_text(f"{score:.1%}")
+
+
+def test_a_stop_with_everyone_away_says_so_and_no_method_has_failed(coordinator, hospitals):
+    options = ["--method", "fedavg", "--model", "linear", "--rounds", 10**6, "--patience", 2]
+    coordinator.team("create", "team", "--target", "readmitted", *options)
+    joined = coordinator.join_all("team", {name: hospitals[name] for name in ("basel", "bern")})
+    coordinator.start("team")
+    coordinator.reach("team", 2)
+    for process in joined.values():
+        process.kill()
+    coordinator.team("stop", "team")
+    until(lambda: coordinator.status("team")["state"] == "stopped", coordinator.outputs)
+    report = coordinator.home.team_folder(1) / "report.html"
+    assert "have not collected the models" in report.read_text() and " failed.</strong>" not in report.read_text()
+    assert "has not collected its models" in coordinator.team("revoke", "team", "bern")
+    assert "takes its place" in coordinator.team("invite", "team", "basel")
 
 
 def test_a_viewer_is_offered_nothing_that_it_may_not_do(page, coordinator):

@@ -96,7 +96,7 @@ export function gainsPart() {
       isTested && { title: "95% interval", style: "roomy", cell: (row) => row.interval?.map(format.gain).join(" to ") ?? "-" },
       isTested && { title: "Verdict", style: "words", cell: (row) => verdict(row.verdict) },
       isTested && { title: "Chance of gain", style: "roomy", cell: chanceOf },
-      rows.some((row) => row.chosen) && { title: "Its choice", style: "prose", cell: (row) => (row.chosen === ALONE ? "training alone did best" : (row.chosen ?? "not told")) },
+      rows.some((row) => row.chosen) && { title: "Its choice", style: "picked", cell: (row) => (row.chosen === ALONE ? "training alone did best" : (row.chosen ?? "not told")) },
     ];
     table.show(columns.filter(Boolean), rows);
     const tallies = Object.entries(units.verdicts).map(([key, words]) => [key, words, rows.filter((row) => row.verdict === key).length]);

@@ -33,7 +33,7 @@ function inquiryPart(path, kind, refresh) {
     fill(standing, isOpen ? waiting : outdated);
     fill(answer, result?.error ? el("p.problem", result.error) : lines.map((line) => el(line.startsWith(" ") ? "p.member" : "p", line.trim().replace(/ {2,}/, ": "))));
     ask.hidden = isOpen || !hasRole("organizer");
-    hurry.hidden = !awaited.length || !hasRole("organizer");
+    hurry.hidden = !awaited.length || !team.members.some((member) => member.online) || !hasRole("organizer");
   }
 
   return { node, show };
