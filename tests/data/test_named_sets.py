@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tailorfed.data.loading import load
-from tailorfed.data.named import cifar, idx
+from tailorfed.data.named import cifar, cifar100, idx
 from tailorfed.data.public import read_public
 from tailorfed.errors import InputError
 
@@ -38,6 +38,7 @@ def publisher(tmp_path, monkeypatch):
     for name, published in idx.SETS.items():
         monkeypatch.setitem(idx.SETS, name, replace(published, address=address))
     monkeypatch.setattr(cifar, "URL", address + "cifar-10-binary.tar.gz")
+    monkeypatch.setattr(cifar100, "URL", address + "cifar-100-binary.tar.gz")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("TAILORFED_DATA", raising=False)
@@ -140,6 +141,22 @@ def test_cifar_from_its_archive_and_its_batches(publisher, tmp_path):
         train = load("cifar10", data_dir=data_dir, min_cell=1, **WHOLE).prepare(0).train
         np.testing.assert_allclose(train.x, RECORDS[:, 1:].reshape(12, 3, 32, 32) / 127.5 - 1, atol=1e-6)
         assert np.array_equal(train.y, LABELS[:12])
+
+
+def test_cifar100_has_the_fine_labels_and_their_names(publisher, tmp_path):
+    records = np.c_[np.full(12, 19), 99 - LABELS[:12], RECORDS[:, 1:]].astype(np.uint8)
+    names = "".join(f"thing_{number}\n" for number in range(100)).encode()
+    files = {"train.bin": records[:10].tobytes(), "test.bin": records[10:].tobytes(), "fine_label_names.txt": names}
+    with tarfile.open(publisher / "cifar-100-binary.tar.gz", "w:gz") as archive:
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content)
+            archive.add(tmp_path / name, f"cifar-100-binary/{name}")
+    with pytest.raises(InputError, match="wrong checksum"):
+        load("cifar100")
+    for data_dir in (publisher, tmp_path):
+        federation = load("cifar100", data_dir=data_dir, min_cell=1, **WHOLE).prepare(0)
+        np.testing.assert_allclose(federation.train.x, RECORDS[:, 1:].reshape(12, 3, 32, 32) / 127.5 - 1, atol=1e-6)
+        assert [federation.schema.classes[y] for y in federation.train.y] == [f"thing_{99 - y}" for y in LABELS[:12]]
 
 
 def test_cifar_has_the_checksum_that_other_loaders_give_the_publishers_file():

@@ -84,8 +84,9 @@ def load(
             a table (CSV, TSV, Parquet, xlsx), a DataFrame, a folder of tables or `{name: DataFrame}`;
             an .npz with `x`, `y`, `client` and perhaps `split`;
             a folder of images laid out as `client/class/image`;
+            a JSON file of the LEAF benchmark, or a folder of them;
             arrays or tensors, as `{name: (x, y)}`, `{name: {"train": (x, y), "test": (x, y)}}` or a list of `(x, y)`;
-            "digits", "synthetic", "mnist", "fashion-mnist", "cifar10" or "hapt".
+            "digits", "synthetic", "mnist", "fashion-mnist", "cifar10", "cifar100" or "hapt".
         client: The column that says whose row it is.
         target: The column to predict, or a list of several.
         task: "classification", "regression", "count", "amount", "gamma", or a `tailorfed.tasks.Task` of your own,

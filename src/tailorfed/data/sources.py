@@ -14,6 +14,7 @@ from typing import Any
 from tailorfed.data.examples import Examples
 from tailorfed.data.named.sets import NAMES, read_named, set_held_by, set_name
 from tailorfed.data.options import ROLES, DataOptions
+from tailorfed.data.read.arrays.leaf import leaf_files, read_leaf
 from tailorfed.data.read.arrays.npz import NpzFile
 from tailorfed.data.read.arrays.read import (
     IN_MEMORY,
@@ -132,6 +133,9 @@ def _on_disk(source: str | os.PathLike[str], options: DataOptions) -> Source:
     if (name := set_name(text)) and not _exists(Path(text)):
         return _named_set(name)
     path = existing_path(text, also=NAMES)
+    if not options.target and (files := leaf_files(path)):
+        read = partial(read_leaf, files, str(path))
+        return Source("the files of LEAF", _SHARES | {"task"}, read, str(path.resolve()))
     if path.is_dir():
         return _folder(path, options)
     if path.suffix.lower() == ".npz":

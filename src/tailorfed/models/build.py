@@ -19,7 +19,7 @@ from tailorfed.core.model.signature import InputTensor, PickPrediction, UnpackIn
 from tailorfed.core.tensors.keys import derive_key, seeded_torch
 from tailorfed.core.tensors.weights import without_compile_prefix
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.models import builtin, resnet
+from tailorfed.models import builtin, recurrent, resnet
 from tailorfed.models.eager import as_eager, refuse_scripted_head
 from tailorfed.models.layers import with_last_layer
 from tailorfed.models.probe import check_module, find_head, returns_several
@@ -33,7 +33,7 @@ _CONVOLUTIONAL = {
     "resnet8": resnet.resnet8,
     "resnet18": resnet.resnet18,
 }
-_NAMES = ("linear", "mlp", "3nn", *_CONVOLUTIONAL)
+_NAMES = ("linear", "mlp", "3nn", "lstm", *_CONVOLUTIONAL)
 
 
 def build_architecture(
@@ -63,7 +63,7 @@ def build_architecture(
     """
     outputs = outputs if last_layer is None else 1
     with seeded_torch(derive_key(seed, "model")):
-        module = as_eager(_make_module(spec, tuple(example.shape[1:]), outputs)).to(example.device, dtype)
+        module = as_eager(_make_module(spec, example, outputs)).to(example.device, dtype)
         module = _with_signature(module, example, inputs, outputs)
         check_module(module, example, outputs)
         head = [without_compile_prefix(name) for name in head]
@@ -109,7 +109,10 @@ def refuse_misspelled_model(spec: str) -> None:
         raise InputError(f"The model {spec!r} cannot be read. Only mlp takes widths, each above 0, as in mlp:400,100.")
 
 
-def _make_module(spec: ModelSpec, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
+def _make_module(spec: ModelSpec, example: Tensor, outputs: int) -> nn.Module:
+    input_shape = tuple(example.shape[1:])
+    if spec == "lstm":
+        return recurrent.LSTM(input_shape, outputs, takes_tokens=not example.is_floating_point())
     if isinstance(spec, str):
         if is_builtin(spec):
             return _make_builtin(spec, input_shape, outputs)

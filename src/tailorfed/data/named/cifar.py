@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import tarfile
-import zlib
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
+from tailorfed.data.named.archives import read_members
 from tailorfed.data.named.fetch import download, places
 from tailorfed.data.named.pictures import Pictures
 from tailorfed.data.read.images.files import open_image
@@ -34,18 +33,10 @@ def _batch(content: bytes, where: Path) -> Part:
 
 
 def _from_archive(path: Path) -> list[Part]:
-    parts = {}
-    try:
-        with tarfile.open(path, "r|gz") as archive:  # read as a stream, and never extracted
-            for member in archive:
-                name = PurePosixPath(member.name).name
-                if name in _BATCHES and member.isfile() and (file := archive.extractfile(member)):
-                    parts[name] = _batch(file.read(_BATCH_BYTES + 1), path / name)
-    except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read ({error}). Replace or delete it.") from None
-    if not parts:
+    files = read_members(path, _BATCHES, _BATCH_BYTES)
+    if not files:
         raise InputError(f"{path} has no batches of CIFAR-10. Replace or delete it.")
-    return [parts[name] for name in _BATCHES if name in parts]
+    return [_batch(files[name], path / name) for name in _BATCHES if name in files]
 
 
 def _from_sheets(folder: Path, prefix: str) -> Part:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from tailorfed.data.examples import Examples
-from tailorfed.data.named import cifar, digits, hapt, idx, synthetic
+from tailorfed.data.named import cifar, cifar100, digits, hapt, idx, synthetic
 from tailorfed.data.options import DataOptions
 
-NAMES = ("digits", "synthetic", *idx.SETS, "cifar10", "hapt")
+NAMES = ("digits", "synthetic", *idx.SETS, "cifar10", "cifar100", "hapt")
+_CIFARS = {"cifar10": cifar, "cifar100": cifar100}
 DEFAULT_PARTITION = "dirichlet:0.5"
 
 
@@ -23,7 +24,9 @@ def set_held_by(folder: Path) -> str | None:
     name = folder.name.casefold()
     if name in hapt.FOLDER_NAMES and hapt.copy_in(folder):
         return "hapt"
-    return name if (name in idx.SETS and idx.files_in(folder)) or (name == "cifar10" and cifar.is_in(folder)) else None
+    if name in _CIFARS:
+        return name if _CIFARS[name].is_in(folder) else None
+    return name if name in idx.SETS and idx.files_in(folder) else None
 
 
 def read_named(name: str, options: DataOptions) -> Examples:
@@ -33,6 +36,6 @@ def read_named(name: str, options: DataOptions) -> Examples:
         return digits.read().as_examples(name)
     if name == "hapt":
         return hapt.read(options)
-    if name == "cifar10":
-        return cifar.read(options.data_dir).as_examples(name)
+    if name in _CIFARS:
+        return _CIFARS[name].read(options.data_dir).as_examples(name)
     return idx.read(name, options.data_dir).as_examples(name)

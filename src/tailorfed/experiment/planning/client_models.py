@@ -87,8 +87,10 @@ def build_for(
                 f"The target {schema.target!r} has {len(schema.classes):,} classes, and the limit of the model "
                 f"{spec!r} is {MOST_CLASSES:,}. Give a model of your own, or merge rare classes."
             )
-        if has_tokens:
-            raise InputError(f"The model {spec!r} takes numbers, not tokens. Give your own, or leave out --tokens.")
+        if has_tokens and spec != "lstm":
+            raise InputError(
+                f"The model {spec!r} takes numbers, not tokens. Use lstm or your own, or leave out --tokens."
+            )
     example = example_rows(schema.input_shape, has_tokens, inputs).to(device)
     model = build_architecture(
         spec,
