@@ -272,3 +272,12 @@ def test_intervals_cover_nine_in_ten_whatever_a_clients_size(people):
     outcome = Outcome({}, val_outputs=(federation.val.y + errors)[:, None], curve=(CurvePoint(0, overall, overall, 0),))
     covered = 2 * t.cdf(half_widths(federation, outcome) / 8 / scales, 8) - 1
     assert 0.88 < covered.mean() < 0.925
+
+
+def test_intervals_that_the_test_rows_belie_get_a_warning(costs):
+    assert not costs.results.warnings
+    outcomes = {name: replace(of, test_outputs=of.test_outputs + 0.5) for name, of in costs.repeat.outcomes.items()}
+    drifted = replace(costs.repeat, outcomes=outcomes)
+    results = build_results([drifted], "rmse", {})
+    add_evidence(results, drifted, 5)
+    assert f"Only {results.methods['ditto'].prediction_intervals.coverage:.0%} of the test rows" in results.warnings[0]

@@ -65,4 +65,6 @@ def _sentences(evaluation: Evaluation, units: Units) -> str:
     gain = evaluation.gain
     if gain is not None and gain.verdict in _AGAINST_ALONE:
         sentences += f" {_AGAINST_ALONE[gain.verdict]}: {units.gain(gain.pooled)} ({units.interval(gain.interval)})."
+    if evaluation.interval_coverage is not None:
+        sentences += f" {evaluation.interval_coverage:.0%} of the rows lie in their 90% prediction intervals."
     return sentences

@@ -12,8 +12,10 @@ from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate.outcome import Outcome
 from tailorfed.evaluate.people import count_people, is_one_person
 from tailorfed.evaluate.results.evidence import PredictionIntervals
+from tailorfed.evaluate.results.model import Results
 
 LEVEL = 0.9
+_LEAST_COVERAGE = 0.87
 _CONFORMAL_PEOPLE = 25  # with fewer, the quantile would be one of the very largest errors, and so one person's
 _PRIOR_PEOPLE = 4  # what the error of all clients counts for
 _PRIOR_FREEDOM = 25  # that error is of many people
@@ -43,6 +45,20 @@ def coverage_sums(
     of_rows = widths[test.owners[scored]]
     errors = _errors(federation, outputs, test.y)[scored]
     return int((errors <= of_rows).sum()), int(np.isfinite(of_rows).sum())
+
+
+def coverage_warnings(results: Results, people: float) -> list[str]:
+    """Returns a warning if the chosen method's intervals cover clearly too few of the test rows of so many people."""
+    intervals = results.finished[results.ranking[0]].prediction_intervals
+    if intervals is None or intervals.coverage is None:
+        return []
+    if intervals.coverage + 2 * math.sqrt(LEVEL * (1 - LEVEL) / max(people, 1)) >= _LEAST_COVERAGE:
+        return []
+    return [
+        f"Only {intervals.coverage:.0%} of the test rows lie in their {LEVEL:.0%} prediction intervals, because their "
+        "errors are larger than the validation rows'. Do not rely on the intervals. If the data drifts, train on "
+        "newer rows, or follow it with `tailorfed stream`."
+    ]
 
 
 def has_intervals(federation: Federation) -> bool:

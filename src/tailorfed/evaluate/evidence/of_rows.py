@@ -12,7 +12,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.evaluate.evidence.amounts import amount_evidence, amount_sums
 from tailorfed.evaluate.evidence.cells import people_of
 from tailorfed.evaluate.evidence.characteristics import describe_sites
-from tailorfed.evaluate.evidence.intervals import prediction_intervals
+from tailorfed.evaluate.evidence.intervals import coverage_warnings, prediction_intervals
 from tailorfed.evaluate.evidence.risks import risk_evidence, risk_sums
 from tailorfed.evaluate.evidence.scores import metric_estimates, metric_sums
 from tailorfed.evaluate.evidence.subgroups import subgroup_names, subgroup_scores, subgroup_sums
@@ -36,6 +36,7 @@ def add_evidence(results: Results, repeat: Repeat, fewest: int) -> None:
     for label, method in results.finished.items():
         if intervals := prediction_intervals(federation, repeat.outcomes[label], scored):
             method.prediction_intervals = intervals
+    results.warnings += coverage_warnings(results, Sample.of_test_rows(federation).people_by_group().sum())
     outputs = {label: repeat.outcomes[label].outputs_on_test(federation) for label in shown_methods(results.ranking)}
     results.evidence = evidence_of(federation, outputs, results.metric, scored, fewest)
 

@@ -98,7 +98,7 @@ class EvidenceSums:
     def parts(self) -> list[np.ndarray]:
         return [self.characteristics, *(part for sums in self.methods.values() for part in sums.parts())]
 
-    def add_to(self, results: Results, schema: Schema) -> None:
+    def add_to(self, results: Results, schema: Schema, test_people: float) -> None:
         """Adds what a total shows to the team's results. The members have applied the small-cell rule."""
         if has_time_to_event(schema):
             tables = {label: sums.life_tables for label, sums in self.methods.items()}
@@ -110,6 +110,7 @@ class EvidenceSums:
             if rows > 0:
                 found = PredictionIntervals(level=intervals.LEVEL, coverage=covered / rows, half_widths={})
                 method.prediction_intervals = found
+        results.warnings += intervals.coverage_warnings(results, test_people)
         shown = {label: self.methods[label] for label in shown_methods(results.ranking)}
         chosen = results.ranking[0]
         overall = characteristics.site_summary(self.characteristics, schema)

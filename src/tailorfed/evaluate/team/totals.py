@@ -87,7 +87,7 @@ def build_team_results(
         data=describe_data(schema, list(members), [int(size) for size in sizes], split or SplitDescription()),
         naive=scorer.scores(sums.naive, []),
     )
-    sums.evidence.add_to(results, schema)
+    sums.evidence.add_to(results, schema, people)
     return results
 
 
