@@ -281,3 +281,13 @@ def test_intervals_that_the_test_rows_belie_get_a_warning(costs):
     results = build_results([drifted], "rmse", {})
     add_evidence(results, drifted, 5)
     assert f"Only {results.methods['ditto'].prediction_intervals.coverage:.0%} of the test rows" in results.warnings[0]
+
+
+def test_one_persons_extreme_value_does_not_show_in_a_mean():
+    def age_at_a(extreme):
+        table = patients(600).drop(columns="cost")
+        table.loc[table.index[table.site == "a"][0], "age"] = extreme
+        federation = tailorfed.load(table, client="site", target="died", accept="all").prepare()
+        return describe_sites(federation, 5).sites["a"].columns["age"]
+
+    assert age_at_a(7654) == age_at_a(7900)

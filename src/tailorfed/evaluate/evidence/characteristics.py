@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorfed.data.federation import Federation, Rows
+from tailorfed.data.owners import positions_within
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.evidence.cells import in_withheld_cell, people_of
 from tailorfed.evaluate.evidence.variables import Variable, input_variables, outcome_values
@@ -17,6 +18,7 @@ from tailorfed.evaluate.results.evidence import Characteristics, ColumnSummary, 
 from tailorfed.evaluate.tallies import MOST_ROWS
 
 MOST_SITES = 200
+_FAR = 10.0  # standard deviations from everyone's mean
 _MOMENTS = 3  # rows, and the sums of the standardized values and of their squares
 
 
@@ -150,11 +152,22 @@ def _counts(variable: Variable, values: np.ndarray, everyone: _Everyone) -> np.n
 def _moments(variable: Variable, values: np.ndarray, everyone: _Everyone) -> np.ndarray:
     if variable.levels:
         return np.zeros((everyone.count + 1, _MOMENTS))
-    values = (values - variable.center) / variable.scale
+    values = _without_outliers((values - variable.center) / variable.scale, everyone)
     by_site = _moments_by_group(values, everyone.groups, everyone.count, everyone.people, everyone.fewest)
     rest = by_site[everyone.groups, 0] == 0
     of_rest = _moments_by_group(values[rest], np.zeros(rest.sum(), np.int64), 1, everyone.people[rest], everyone.fewest)
     return np.vstack([by_site, by_site.sum(axis=0) + of_rest])
+
+
+def _without_outliers(values: np.ndarray, everyone: _Everyone) -> np.ndarray:
+    """Draws in the far values of a site's few most extreme people, since its mean and spread would give those away."""
+    limits = np.full(everyone.count, _FAR)
+    far = np.flatnonzero(np.abs(values) > _FAR)
+    far = far[np.argsort(-np.abs(values[far]), kind="stable")]
+    farthest = far[np.sort(np.unique(everyone.people[far], return_index=True)[1])]  # of each person
+    last = farthest[positions_within(everyone.groups[farthest]) == everyone.fewest - 1]
+    limits[everyone.groups[last]] = np.abs(values[last])
+    return values.clip(-limits[everyone.groups], limits[everyone.groups])
 
 
 def _moments_by_group(
