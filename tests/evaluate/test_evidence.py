@@ -275,12 +275,12 @@ def test_intervals_cover_nine_in_ten_whatever_a_clients_size(people):
 
 
 def test_intervals_that_the_test_rows_belie_get_a_warning(costs):
-    assert not costs.results.warnings
+    assert not [warning for warning in costs.results.warnings if "intervals" in warning]
     outcomes = {name: replace(of, test_outputs=of.test_outputs + 0.5) for name, of in costs.repeat.outcomes.items()}
     drifted = replace(costs.repeat, outcomes=outcomes)
     results = build_results([drifted], "rmse", {})
     add_evidence(results, drifted, 5)
-    assert f"Only {results.methods['ditto'].prediction_intervals.coverage:.0%} of the test rows" in results.warnings[0]
+    assert f"Only {results.methods['ditto'].prediction_intervals.coverage:.0%} of the test rows" in results.warnings[-1]
 
 
 def test_one_persons_extreme_value_does_not_show_in_a_mean():

@@ -96,8 +96,9 @@ def test_leaving_out_is_refused_before_training(options, words):
         ({"target": "calls", "task": "count", "exposure": "years"}, ["calls"], "calibration.svg"),
         ({"target": ["readmitted", "days"]}, ["readmitted", "days"], "calibration-2.svg"),
         ({"target": "days", "weight": "years"}, ["days"], "calibration.svg"),
+        ({"target": "years", "event": "readmitted"}, ["years", "readmitted"], "subgroups.svg"),
     ],
-    ids=["count", "several", "weighted"],
+    ids=["count", "several", "weighted", "survival"],
 )
 def test_every_task_is_described_evaluated_and_left_out(options, outcomes, figure, tmp_path):
     rng = np.random.default_rng(0)
