@@ -83,8 +83,11 @@ def test_the_change_and_the_slopes_are_those_of_the_predictions(folder):
 
 def test_a_rare_flag_is_compared_at_its_real_values(folder):
     """Its 1 lies beyond the clipping of inputs, so that the slope of the input is not that of the column."""
-    flag = tailorfed.open_run(folder).explain("east").ratios().set_index("column").loc["celebrity"]
-    assert flag.comparison == "above 0 against 0" and flag.low < 20 < flag.high < 24
+    result = tailorfed.open_run(folder)
+    flag = result.explain("east").ratios().set_index("column").loc["celebrity"]
+    assert flag.comparison == "per 1" and flag.low < 20 < flag.high < 24
+    pair = result.predict([shops().iloc[0].to_dict() | {"celebrity": value} for value in (0, 1)]).prediction
+    assert flag.model == pytest.approx(pair[1] - pair[0], rel=1e-3)
 
 
 def test_nothing_describes_fewer_than_five_people(folder, cli):
@@ -144,7 +147,7 @@ def test_odds_ratios_are_those_of_statsmodels_on_the_file():
     ]
     np.testing.assert_allclose(ratios.estimate, np.exp(fitted.params[names]), rtol=1e-4)
     widths = np.log(ratios.high / ratios.low).to_numpy() / np.diff(fitted.conf_int().loc[names])[:, 0]
-    assert ((widths >= 1) & (widths < 1.15)).all()
+    assert ((widths >= 1) & (widths < 1.2)).all()
 
 
 @pytest.mark.long

@@ -33,11 +33,10 @@ def found(link, x, observed, client, person, power=1.0, periods=None):
 
 
 def margins(plain, clustered, rows, people, strata):
-    """From a library's own standard errors, and its clustered ones without any correction."""
-    factor = people / (people - 4) * (rows - 1) / (rows - strata)
-    return np.maximum(
-        stats.t.isf(0.025, rows - 3 - strata) * plain, stats.t.isf(0.025, people - 4) * clustered * factor**0.5
-    )
+    """From a library's own standard errors, and its clustered ones."""
+    factor = people / (people - 1) * (rows - 1) / (rows - strata)
+    by_people = stats.t.isf(0.025, people - 1) * clustered * factor**0.5
+    return np.maximum(stats.t.isf(0.025, rows - 3 - strata) * plain, by_people)
 
 
 @pytest.mark.long
@@ -61,6 +60,9 @@ def test_generalized_linear_models_match_statsmodels(link, power, clients):
     model = sm.GLM(y, np.column_stack([x, np.eye(clients)[client]]), family, exposure=exposure)
     plain = model.fit(scale=1.0 if link == "logit" else "X2", tol=1e-12)
     scores = pd.DataFrame(model.score_obs(plain.params, scale=plain.scale)).groupby(person).sum().to_numpy()
+    weights = pd.Series(family.weights(plain.mu))
+    leverages = plain.get_hat_matrix_diag(observed=False) - weights / weights.groupby(client).transform("sum")
+    scores = scores / (1 - leverages.groupby(person).sum().to_numpy()[:, None])
     clustered = np.sqrt(np.diag(plain.cov_params() @ scores.T @ scores @ plain.cov_params()))
 
     estimates, widths = found(link, x, Response(y, exposure), client, person, power)
@@ -88,7 +90,7 @@ def test_hazard_ratios_match_lifelines(ties):
             table.assign(person=person), "time", "died", strata="client", cluster_col="person"
         )
         expected = margins(plain.standard_errors_, clustered.standard_errors_, len(x), 150, 3)
-        np.testing.assert_allclose(widths, expected, rtol=1e-3)
+        assert ((widths >= expected) & (widths < 1.08 * expected)).all()  # it does not allow for leverage
 
 
 @pytest.mark.long

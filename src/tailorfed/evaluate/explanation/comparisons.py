@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tailorfed.data.federation import Rows
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.explanation.importance import column_inputs
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from tailorfed.data.encode.table_encoder import CategoryColumn, EncodedColumn, NumberColumn
 
 _DAYS_A_YEAR = 365.25
+_FARTHEST = 1e6  # spreads from the center
 _QUARTILE = 0.6745  # of a normal distribution
 
 
@@ -28,6 +30,28 @@ class Comparison:
 
 
 _Found = tuple[str, np.ndarray, tuple[np.ndarray, ...]]
+
+
+def unclipped_inputs(schema: Schema, rows: Rows) -> np.ndarray:
+    """Returns flat inputs in which each number that is compared by steps is linear in its column, however far out."""
+    x = rows.x.reshape(len(rows), math.prod(schema.input_shape)).copy()
+    if schema.inputs.kind == "table" and rows.source is not None:
+        for column, place in zip(schema.inputs.columns, column_inputs(schema).values(), strict=True):
+            if column.kind == "number" and len(column.scalings) == 1:
+                values = rows.source.column(column.name).to_numpy(np.float64, na_value=np.nan)
+                unlimited = column.scalings[0].model_copy(update={"clip": _FARTHEST})
+                x[:, place.start] = unlimited.apply(values)
+    return x
+
+
+def step_factors(x: np.ndarray, unclipped: np.ndarray) -> np.ndarray:
+    """Returns what turns a model's coefficients into those of the `unclipped` inputs. It is 1, but for a rare flag."""
+    factors = np.ones(x.shape[1])
+    for at in np.flatnonzero((x != unclipped).any(axis=0)):
+        values = np.unique(unclipped[:, at])
+        if np.count_nonzero(values) == 2:  # a missing one is 0
+            factors[at] = np.ptp(x[:, at]) / np.ptp(values)
+    return factors
 
 
 def comparisons(schema: Schema, x: np.ndarray, everyone: np.ndarray) -> list[Comparison]:
@@ -58,7 +82,7 @@ def _of_column(column: EncodedColumn, x: np.ndarray, everyone: np.ndarray, unit:
     if column.kind == "date" and column.trend:
         yield "per year", np.array([_DAYS_A_YEAR / column.trend.scale]), sides
     elif column.kind == "number" and column.scalings:
-        yield *_of_number(column, everyone, f" {unit}".rstrip()), sides
+        yield *_of_number(column, f" {unit}".rstrip()), sides
 
 
 def _of_categories(column: CategoryColumn, x: np.ndarray, everyone: np.ndarray) -> Iterator[_Found]:
@@ -72,7 +96,7 @@ def _of_categories(column: CategoryColumn, x: np.ndarray, everyone: np.ndarray) 
             yield f"{value} against {column.values[reference]}", difference, (x[:, at] > 0, x[:, reference] > 0)
 
 
-def _of_number(column: NumberColumn, everyone: np.ndarray, unit: str) -> tuple[str, np.ndarray]:
+def _of_number(column: NumberColumn, unit: str) -> tuple[str, np.ndarray]:
     """Returns a step of a round size or, where the inputs are not linear in the column, two of its values."""
     scaling = column.scalings[-1]
     if scaling.knee is not None:
@@ -80,11 +104,6 @@ def _of_number(column: NumberColumn, everyone: np.ndarray, unit: str) -> tuple[s
         low, high = (_rounded(end, ends[1] - ends[0]) for end in ends)
         difference = [np.diff(each.apply(np.array([low, high])))[0] for each in column.scalings]
         return f"{high:,g} against {low:,g}{unit}", np.array(difference)
-    values = sorted(np.unique(everyone[everyone[:, 0] != 0, 0]).tolist(), key=abs)  # a missing one is 0
-    if len(values) == 2 and abs(values[1]) >= scaling.clip:  # a flag so rare that its input was clipped
-        usual = _rounded(scaling.center + scaling.scale * values[0], scaling.scale)
-        side = "above" if values[1] > 0 else "below"
-        return f"{side} {usual:,g} against {usual:,g}{unit}", np.diff(values)
     step = 1 if 0.05 <= scaling.scale < 100 else 10.0 ** math.floor(math.log10(scaling.scale))
     return f"per {step:,g}{unit}", np.array([step / scaling.scale])
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from tailorfed.core.contract.predictor import Predictor
 from tailorfed.data.federation import Federation
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
-from tailorfed.evaluate.explanation.comparisons import comparisons
+from tailorfed.evaluate.explanation.comparisons import comparisons, step_factors, unclipped_inputs
 from tailorfed.evaluate.explanation.importance import Swaps, column_inputs
 from tailorfed.evaluate.explanation.model import Departure, Explained, Ratios
 from tailorfed.evaluate.explanation.ratios import Cohort, coefficients_of, find_ratios
@@ -47,8 +47,9 @@ def cohort_of(federation: Federation) -> Cohort:
     firsts = np.cumsum([0, *map(len, splits)])
     people = np.concatenate([first + person_numbers(rows) for first, rows in zip(firsts, splits, strict=False)])
     clients = np.concatenate([rows.owners for rows in splits])
-    if all(rows.people is not None for rows in splits):  # a person may be in several splits
-        within = np.unique(np.concatenate([rows.people for rows in splits]), return_inverse=True)[1]  # type: ignore[misc]
+    known = [rows.people for rows in splits if rows.people is not None]
+    if len(known) == len(splits):  # a person may be in several splits
+        within = np.unique(np.concatenate(known), return_inverse=True)[1]
         people = np.unique(clients * len(clients) + within, return_inverse=True)[1]
     people = np.where(is_one_person(federation)[clients], -1 - clients, people)
     periods = None
@@ -72,6 +73,7 @@ class Explainer:
 
     def __init__(self, federation: Federation, schema: Schema, models: Models, fewest: int) -> None:
         self._names = federation.clients
+        self._federation = federation
         self._schema = schema
         self._models = models
         self._fewest = fewest
@@ -90,7 +92,7 @@ class Explainer:
         cohort = self._everyone if client is None else self._everyone.only(self._everyone.clients == client)
         fewest = self._fewest
         if fewest == 1 and cohort.count_people() == 1:  # asked for: one person's rows are all there is to count
-            cohort = Cohort(cohort.x, cohort.y, cohort.clients, np.arange(len(cohort.x)), cohort.periods)
+            cohort = replace(cohort, people=np.arange(len(cohort.x)))
         sample, rows = self._sample(cohort, is_one_client=client is not None)
         swaps = Swaps.draw(sample.x, sample.people, rows, self._columns, fewest)
         owners = sample.clients[rows]
@@ -132,14 +134,15 @@ class Explainer:
         rows = [random.choice(np.flatnonzero(sample.clients == owner), wanted // _MOST_MODELS) for owner in owners]
         return sample, np.concatenate(rows)
 
-    def _outputs(self, predictor: Predictor, x: np.ndarray) -> torch.Tensor:
+    def _outputs(self, predictor: Predictor, x: np.ndarray) -> np.ndarray:
         outputs = predictor.outputs(torch.from_numpy(x).reshape(-1, *self._schema.input_shape)).detach().double()
         if not outputs.isfinite().all():
             raise InputError(f"The model of {self._models.method} gives values that are not finite. Name another.")
-        return outputs
+        return outputs.numpy()
 
     def _predicted(self, predictor: Predictor, x: np.ndarray) -> np.ndarray:
-        return self._schema.task.explained(self._outputs(predictor, x), self._schema).reshape(len(x), -1).numpy()
+        outputs = torch.from_numpy(self._outputs(predictor, x))
+        return self._schema.task.explained(outputs, self._schema).reshape(len(x), -1).numpy()
 
     def _by_column(self, values: np.ndarray) -> dict[str, float]:
         names = list(self._columns)
@@ -169,9 +172,19 @@ class Explainer:
             shared = None
             if client is not None and self._models.shared_method:
                 shared = self._coefficients(effect, self._models.shared, owners)
-            if compared := comparisons(self._schema, cohort.x, self._everyone.x):
-                found.append(find_ratios(effect, cohort, compared, self._fewest, model, shared))
+            x = self._unclipped if client is None else self._unclipped[self._everyone.clients == client]
+            if compared := comparisons(self._schema, x, self._everyone.x):
+                found.append(find_ratios(effect, replace(cohort, x=x), compared, self._fewest, model, shared))
         return found
+
+    @cached_property
+    def _unclipped(self) -> np.ndarray:
+        splits = (self._federation.train, self._federation.val, self._federation.test)
+        return np.concatenate([unclipped_inputs(self._schema, rows) for rows in splits])
+
+    @cached_property
+    def _step_factors(self) -> np.ndarray:
+        return step_factors(self._everyone.x, self._unclipped)
 
     def _coefficients(
         self, effect: Effect, model_of: Callable[[int], Predictor], owners: np.ndarray
@@ -179,12 +192,11 @@ class Explainer:
         """Returns the mean of the owners' coefficients, or None unless all of their models are linear."""
         total = np.zeros(self._everyone.x.shape[1])
         for owner, count in zip(*np.unique(owners, return_counts=True), strict=True):
-            outputs_of = partial(self._outputs, model_of(int(owner)))
-            coefficients = coefficients_of(effect, lambda x, run=outputs_of: run(x).numpy(), self._everyone.x)  # type: ignore[misc]
+            coefficients = coefficients_of(effect, partial(self._outputs, model_of(int(owner))), self._everyone.x)
             if coefficients is None:
                 return None
             total += count * coefficients
-        return total / len(owners)
+        return self._step_factors * total / len(owners)
 
 
 def _shares(squares: np.ndarray) -> np.ndarray:

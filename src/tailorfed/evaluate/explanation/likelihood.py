@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import expit, stdtrit
@@ -14,6 +14,7 @@ from tailorfed.tasks.effects import Effect, Response
 _MOST_STEPS = 60
 _LONGEST_STEP = 4.0  # of any row's predictor, on a logarithmic scale
 _SETTLED = 1e-9
+_MOST_LEVERAGE = 0.75
 _RIDGE = 1e-8  # keeps the coefficient of a category without events finite
 
 
@@ -28,9 +29,16 @@ def centered(x: np.ndarray, strata: np.ndarray, weights: np.ndarray) -> np.ndarr
     return x - (_sums(weights[:, None] * x, strata) / _sums(weights, strata)[:, None])[strata]
 
 
+class _Derivatives(NamedTuple):
+    scores: np.ndarray  # of each row
+    information: np.ndarray
+    dispersion: float
+    weighted: np.ndarray  # each row's inputs, times the root of its weight in the information
+
+
 class _Likelihood(Protocol):
-    def derivatives(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """Returns each row's score, the information matrix, and the dispersion."""
+    def derivatives(self, coefficients: np.ndarray) -> _Derivatives:
+        """Returns those of the log likelihood at these coefficients."""
 
 
 class _Generalized:
@@ -45,7 +53,7 @@ class _Generalized:
         self._strata = strata
         self._levels = np.zeros(strata.max() + 1)
 
-    def derivatives(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    def derivatives(self, coefficients: np.ndarray) -> _Derivatives:
         mean = self._means(self._x @ coefficients)
         slopes = self._weights * (self._y - mean)
         curvatures = self._weights
@@ -62,7 +70,8 @@ class _Generalized:
             freedom = max(len(mean) - len(coefficients) - len(self._levels), 1)
             dispersion = float((np.square(slopes) / curvatures).sum() / freedom)
         x = centered(self._x, self._strata, curvatures)
-        return slopes[:, None] * x, x.T @ (curvatures[:, None] * x), dispersion
+        weighted = np.sqrt(curvatures)[:, None] * x
+        return _Derivatives(slopes[:, None] * x, weighted.T @ weighted, dispersion, weighted)
 
     def _means(self, predictor: np.ndarray) -> np.ndarray:
         strata = self._strata
@@ -109,7 +118,7 @@ class _Cox:
         death_weights = np.bincount(self._moment, self._weights * self._died) / np.maximum(self._deaths, 1)
         self._death_weights = death_weights[self._of_death][:, None]
 
-    def derivatives(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    def derivatives(self, coefficients: np.ndarray) -> _Derivatives:
         x = self._x
         moment = self._moment
         died = self._died[:, None]
@@ -123,7 +132,8 @@ class _Cox:
         hazard = so_far[:, :1]
         expected = (self._by_moment(means) / np.maximum(self._deaths, 1)[:, None])[moment]
         scores = self._weights[:, None] * died * (x - expected) - risks * (x * hazard - so_far[:, 1:])
-        return scores, x.T @ (risks * hazard * x) - means.T @ (self._death_weights * means), 1.0
+        weighted = np.sqrt(risks * hazard.clip(0)) * x
+        return _Derivatives(scores, weighted.T @ weighted - means.T @ (self._death_weights * means), 1.0, weighted)
 
     def _by_moment(self, of_deaths: np.ndarray) -> np.ndarray:
         sums = np.zeros((len(self._deaths), of_deaths.shape[1]))
@@ -143,6 +153,7 @@ class Fit:
     coefficients: np.ndarray
     covariance: np.ndarray  # if the model is true and the rows are independent
     influences: np.ndarray  # [rows, coefficients]: how far each row moves the fit
+    leverages: np.ndarray  # of each row
     strata: int
 
     def margins(self, contrasts: np.ndarray, people: np.ndarray, periods: np.ndarray | None) -> np.ndarray:
@@ -154,17 +165,19 @@ class Fit:
         rows, size = self.influences.shape
         influences = self.influences @ contrasts.T
 
-        def sandwich(groups: np.ndarray, used: int) -> np.ndarray:
-            sums = _sums(influences, np.unique(groups, return_inverse=True)[1])
-            freedom = max(len(sums) - used, 1)
+        def sandwich(groups: np.ndarray, are_many: bool) -> np.ndarray:
+            groups = np.unique(groups, return_inverse=True)[1]
+            sums = _sums(influences, groups)
+            freedom = max(len(sums) - 1, 1)
+            if are_many:  # the fit has followed each a little, most where its leverage is high
+                sums = sums / (1 - np.bincount(groups, self.leverages).clip(max=_MOST_LEVERAGE))[:, None]
             variances = np.square(sums).sum(axis=0) * len(sums) / freedom * (rows - 1) / max(rows - self.strata, 1)
             return stdtrit(freedom, UPPER_QUANTILE) * np.sqrt(variances)
 
-        own = np.sqrt(np.einsum("ij,jk,ik->i", contrasts, self.covariance, contrasts))
-        margins = np.maximum(
-            stdtrit(max(rows - size - self.strata, 1), UPPER_QUANTILE) * own, sandwich(people, size + 1)
-        )
-        return margins if periods is None else np.maximum(margins, sandwich(periods, 1))
+        errors = np.sqrt(np.einsum("ij,jk,ik->i", contrasts, self.covariance, contrasts))
+        own = stdtrit(max(rows - size - self.strata, 1), UPPER_QUANTILE) * errors
+        margins = np.maximum(own, sandwich(people, are_many=True))
+        return margins if periods is None else np.maximum(margins, sandwich(periods, are_many=False))
 
 
 def fit(effect: Effect, x: np.ndarray, observed: Response, strata: np.ndarray) -> Fit | None:
@@ -181,14 +194,15 @@ def fit(effect: Effect, x: np.ndarray, observed: Response, strata: np.ndarray) -
     coefficients = np.zeros(x.shape[1])
     for _ in range(_MOST_STEPS):
         with np.errstate(all="ignore"):
-            scores, information, dispersion = likelihood.derivatives(coefficients)
+            scores, information, dispersion, weighted = likelihood.derivatives(coefficients)
         if not (np.isfinite(information).all() and np.isfinite(scores).all()):
             return None
         inverse = np.linalg.inv(information + _RIDGE * np.eye(len(coefficients)))
         gradient = scores.sum(axis=0) - _RIDGE * coefficients
         step = inverse @ gradient
         if abs(step @ gradient) <= _SETTLED * dispersion:
-            return Fit(coefficients, dispersion * inverse, scores @ inverse, int(strata.max()) + 1)
+            leverages = (weighted @ inverse * weighted).sum(axis=1)
+            return Fit(coefficients, dispersion * inverse, scores @ inverse, leverages, int(strata.max()) + 1)
         reach = 0 if effect.link == "identity" else np.abs(x @ step).max()
         coefficients = coefficients + step / max(reach / _LONGEST_STEP, 1)
     return None
