@@ -118,7 +118,12 @@ def test_three_trainings_with_a_newcomer_a_leaver_kills_and_a_stop(coordinator, 
     refused(team("delete", "t"), "is running")
     assert chances(bern, late) == first
     joined["bern"].start()
-    coordinator.finish("t", joined)
+    own = [result.results for result in coordinator.finish("t", joined).values()]
+    of_team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())["methods"]
+    for label, method in of_team.items():
+        losses = [results["methods"][label]["metrics"]["log_loss"]["pooled"] for results in own]
+        pooled = np.average(losses, weights=[results["data"]["n_test"] for results in own])
+        assert method["metrics"]["log_loss"]["pooled"] == pytest.approx(pooled, abs=1e-5)
     second = chances(bern, late)
     assert second != first and chances(bern / "trainings" / "1", late) == first
     assert "newest test rows" in joined["bern"].output and "--rounds 30" in joined["bern"].output

@@ -41,9 +41,9 @@ def start_warm(team: TrainingTeam) -> None:
         return
     servers = {label: server for label, (server, _) in kept_servers(team.home, team.registry.team, number).items()}
     for label, plan in team.plans.items():
+        state = team.progress.run.methods.setdefault(label, MethodState())  # for all, since sums go by this order
         if not plan.method.uplink:
             continue
-        state = team.progress.run.methods.setdefault(label, MethodState())
         own_first = sorted(servers, key=lambda earlier: earlier != label)
         with state.isolating_failure(), on_server(plan.method.name, 0):
             tried = (plan.method.warm_server(servers[earlier], plan.server_context(0)) for earlier in own_first)
