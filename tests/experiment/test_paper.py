@@ -96,7 +96,7 @@ def test_leaving_out_is_refused_before_training(options, words):
         ({"target": "calls", "task": "count", "exposure": "years"}, ["calls"], "calibration.svg"),
         ({"target": ["readmitted", "days"]}, ["readmitted", "days"], "calibration-2.svg"),
         ({"target": "days", "weight": "years"}, ["days"], "calibration.svg"),
-        ({"target": "years", "event": "readmitted"}, ["years", "readmitted"], "subgroups.svg"),
+        ({"target": "years", "event": "readmitted"}, ["years", "readmitted"], "risk-groups.svg"),
     ],
     ids=["count", "several", "weighted", "survival"],
 )

@@ -20,7 +20,7 @@ from tailorfed.evaluate.statistics.chance import LIKELY
 from tailorfed.evaluate.statistics.gains import FEWEST_FOR_INTERVAL
 from tailorfed.report import wording
 from tailorfed.report.headline import no_better_than_naive
-from tailorfed.report.paper.exhibits import left_out_exhibits, paper_exhibits
+from tailorfed.report.paper.exhibits import left_out_exhibits, paper_exhibits, time_to_event_exhibits
 from tailorfed.report.sections.client_diagnostics import galleries, number_panels, shown_numbers
 from tailorfed.report.sections.clients import client_columns
 from tailorfed.report.sections.collaboration import collaboration_panel
@@ -96,6 +96,7 @@ def render_report(results: Results, pictures: dict[str, dict[str, np.ndarray]]) 
         galleries=galleries(results, pictures),
         exhibits=paper_exhibits(results),
         left_out=left_out_exhibits(results),
+        drawn_above=time_to_event_exhibits(results),
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tailorfed.evaluate.results.evidence import Evidence
 from tailorfed.evaluate.results.scores import ComparedScores
+from tailorfed.evaluate.results.time_to_event import TimeToEvent
 
 
 class Evaluation(ComparedScores):
@@ -14,5 +15,6 @@ class Evaluation(ComparedScores):
     method: str
     rows: int
     evidence: Evidence
+    time_to_event: TimeToEvent | None = None
     interval_coverage: float | None = None  # the share of the rows that lie in their prediction intervals
     notes: list[str]

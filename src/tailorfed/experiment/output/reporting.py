@@ -13,7 +13,7 @@ from tailorfed.errors import InputError
 from tailorfed.evaluate.results.model import FORMAT, Results
 from tailorfed.evaluate.stream_results import StreamResults
 from tailorfed.report.page import render_report
-from tailorfed.report.paper.exhibits import left_out_exhibits, paper_exhibits, save_exhibits
+from tailorfed.report.paper.exhibits import left_out_exhibits, paper_exhibits, save_exhibits, time_to_event_exhibits
 from tailorfed.report.stream_page import render_stream
 from tailorfed.store.files import damaged, read_json, write_atomically
 from tailorfed.store.outcomes import load_outcome
@@ -66,8 +66,11 @@ def load_results(folder: RunFolder) -> Results | StreamResults:
 
 def save_figures(results: Results | StreamResults, folder: Path) -> list[Path]:
     """Writes the figures and tables for a paper, and returns the files."""
-    exhibits = [] if isinstance(results, StreamResults) else [*paper_exhibits(results), *left_out_exhibits(results)]
-    return save_exhibits(exhibits, folder)
+    if isinstance(results, StreamResults):
+        return save_exhibits([], folder)
+    return save_exhibits(
+        [*paper_exhibits(results), *time_to_event_exhibits(results), *left_out_exhibits(results)], folder
+    )
 
 
 def write_report(folder: RunFolder, results: Results | StreamResults) -> None:

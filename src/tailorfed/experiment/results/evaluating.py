@@ -25,6 +25,7 @@ from tailorfed.evaluate.results.build import withheld_notes
 from tailorfed.evaluate.results.evaluation import Evaluation
 from tailorfed.evaluate.results.scorer import Scorer
 from tailorfed.evaluate.results.task_info import TaskInfo
+from tailorfed.evaluate.results.time_to_event import describe_rows, has_time_to_event
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.experiment.output.prediction import client_of_file, find_clients
 from tailorfed.experiment.results.stored_run import StoredRun
@@ -59,6 +60,7 @@ def evaluate(
         rows=len(federation.test),
         **scores.given_fields(),
         evidence=evidence_of(federation, outputs, metric, scorer.pooled_rows, fewest),
+        time_to_event=describe_rows(federation, outputs) if has_time_to_event(run.schema) else None,
         interval_coverage=_coverage(run, federation, models, outputs[label], scorer.pooled_rows, method),
         notes=[*federation.notes, *withheld_notes(scorer)],
     )
@@ -66,7 +68,8 @@ def evaluate(
 
 def save_figures(run: StoredRun, evaluation: Evaluation, folder: Path) -> list[Path]:
     """Writes the evaluation's figures and tables, and returns the files."""
-    return save_exhibits(evaluation_exhibits(evaluation, TaskInfo.of(run.schema.task, evaluation.metric)), folder)
+    task = TaskInfo.of(run.schema.task, evaluation.metric)
+    return save_exhibits(evaluation_exhibits(evaluation, task, run.schema.target), folder)
 
 
 def predicted_on(run: StoredRun, source: Any, client: str | None = None, labels: Sequence[str] | None = None) -> Repeat:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tailorfed.report.charts import GREY, GRID, MUTED
 from tailorfed.report.paper.svg import Axis, Drawing, shortened
 
+DOTTED = "2 3"
 _WIDTH = 440
 _LEFT = 72
 _RIGHT = _WIDTH - 20
@@ -30,8 +31,9 @@ class Series:
 
 
 def chart_svg(title: str, series: Sequence[Series], x_axis: Axis, y_axis: Axis) -> str:
-    """Draws the series, the first on top, with a legend below."""
-    drawing = Drawing(_WIDTH, _LEGEND_TOP + _LEGEND_LINE * ((len(series) + 1) // 2), title)
+    """Draws the series, the first on top, with a legend below of those that have a label."""
+    labelled = [one for one in series if one.label]
+    drawing = Drawing(_WIDTH, _LEGEND_TOP + _LEGEND_LINE * ((len(labelled) + 1) // 2), title)
     _draw_axes(drawing, x_axis, y_axis)
     for one in reversed(series):
         xs = [x_axis.place(x, _LEFT, _RIGHT) for x in one.x]
@@ -46,7 +48,7 @@ def chart_svg(title: str, series: Sequence[Series], x_axis: Axis, y_axis: Axis) 
             if interval:
                 low, high = (y_axis.place(end, _BOTTOM, _TOP) for end in interval)
                 drawing.line(x, low, x, high, one.color)
-    for number, one in enumerate(series):
+    for number, one in enumerate(labelled):
         x = _LEFT + (_RIGHT - _LEFT) / 2 * (number % 2)
         y = _LEGEND_TOP + _LEGEND_LINE * (number // 2)
         drawing.line(x, y, x + 20, y, one.color, stroke_width=1.8, stroke_dasharray=one.dashes)

@@ -15,6 +15,8 @@ from tailorfed.report.paper.exhibit import Cell, Exhibit, Table, estimate_of, he
 from tailorfed.report.paper.forests import client_exhibit, left_out_exhibit, subgroup_exhibit
 from tailorfed.report.paper.performance import method_name, performance_exhibits
 from tailorfed.report.paper.sites import characteristics_exhibit
+from tailorfed.report.paper.time_to_event import time_exhibits
+from tailorfed.report.sections.time_to_event import named_groups, risk_groups
 from tailorfed.report.wording import Units
 from tailorfed.store.files import write_atomically
 
@@ -45,12 +47,23 @@ def left_out_exhibits(results: Results) -> list[Exhibit]:
     return list(filter(None, exhibits))
 
 
-def evaluation_exhibits(evaluation: Evaluation, task: TaskInfo) -> list[Exhibit]:
+def time_to_event_exhibits(results: Results) -> list[Exhibit]:
+    curves = results.time_to_event
+    if curves is None:
+        return []
+    observed = curves.clients | ({"all together": curves.everyone} if curves.everyone else {})
+    return list(time_exhibits(observed, risk_groups(results), curves.horizon, results.data.target))
+
+
+def evaluation_exhibits(evaluation: Evaluation, task: TaskInfo, target: str) -> list[Exhibit]:
     evidence = evaluation.evidence
     label = evaluation.method
     table = _performance(evidence, {label: evaluation}, {label: evaluation.interval_coverage}, task, evaluation.metric)
     units = Units.for_scores(task.metrics[evaluation.metric], [evaluation.test.pooled])
-    return list(_exhibits(evidence, table, evaluation, evaluation.metric, units, len(evaluation.clients), False))
+    exhibits = list(_exhibits(evidence, table, evaluation, evaluation.metric, units, len(evaluation.clients), False))
+    if curves := evaluation.time_to_event:
+        exhibits += time_exhibits({}, named_groups(curves, label), curves.horizon, target)
+    return exhibits
 
 
 def save_exhibits(exhibits: list[Exhibit], folder: Path) -> list[Path]:

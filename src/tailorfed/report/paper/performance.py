@@ -10,13 +10,12 @@ from tailorfed.evaluate.evidence.risks import ROUND_THRESHOLDS
 from tailorfed.evaluate.results.evidence import AmountBand, AmountEvidence, Evidence, RiskEvidence
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.charts import INK, line_styles
-from tailorfed.report.paper.chart import Series, chart_svg
+from tailorfed.report.paper.chart import DOTTED, Series, chart_svg
 from tailorfed.report.paper.curves import Decision, calibration_points, decisions
 from tailorfed.report.paper.exhibit import Cell, Exhibit, Table, headings_of, in_cells, with_interval
 from tailorfed.report.paper.svg import Axis
 
 _DASHED = "5 4"
-_DOTTED = "2 3"
 _HIGHEST_THRESHOLD = 0.9  # of a decision curve
 _FEWEST_THRESHOLDS = 3
 _Shown = TypeVar("_Shown", RiskEvidence, AmountEvidence)
@@ -95,7 +94,7 @@ def _calibration(name: str, title: str, lines: Sequence[_Line], x_axis: Axis, y_
         series.append(Series(line.label, predicted, [one.value for one in observed], line.color, intervals=intervals))
         rows += [[line.method, line.outcome, at.rows, at.predicted, *in_cells(at.observed)] for at in points]
     ends = [x_axis.low, x_axis.high]
-    series.append(Series("perfect", ends, ends, INK, _DOTTED))
+    series.append(Series("perfect", ends, ends, INK, DOTTED))
     caption = f"What was observed against what was predicted of {_subject(lines)}, in groups, with 95% intervals."
     if lines[0].evidence.slope and len({line.outcome for line in lines}) == 1:
         slope = with_interval(lines[0].evidence.slope, "{:.2f}".format)
@@ -121,7 +120,7 @@ def _roc(lines: Sequence[_Line[RiskEvidence]]) -> Exhibit:
         x = [1 - decision.specificity.value for decision in points]
         y = [decision.sensitivity.value for decision in points]
         series.append(Series(line.label, [*x, 0], [*y, 0], line.color))
-    series.append(Series("guessing", [0, 1], [0, 1], INK, _DOTTED))
+    series.append(Series("guessing", [0, 1], [0, 1], INK, DOTTED))
     svg = chart_svg("ROC curve", series, Axis("1 - specificity", 0, 1, True), Axis("Sensitivity", 0, 1, True))
     caption = f"The share of the rows with {_subject(lines)} that a threshold finds, against its share of false alarms."
     numbers = _at_thresholds(lines, ["false_positive_rate", "sensitivity"], series)
@@ -135,7 +134,7 @@ def _precision_recall(lines: Sequence[_Line[RiskEvidence]]) -> Exhibit:
         recalls = [decision.sensitivity.value for decision in points]
         series.append(Series(line.label, recalls, [decision.precision.value for decision in points], line.color))
     if len({line.outcome for line in lines}) == 1:
-        series.append(Series("guessing", [0, 1], [series[0].y[0]] * 2, INK, _DOTTED))
+        series.append(Series("guessing", [0, 1], [series[0].y[0]] * 2, INK, DOTTED))
     title = "Precision-recall curve"
     svg = chart_svg(title, series, Axis("Recall (sensitivity)", 0, 1, True), Axis("Precision (PPV)", 0, 1, True))
     caption = f"The share of the flagged rows that have {_subject(lines)}, against the share of those that are found."
@@ -162,7 +161,7 @@ def _decision_curve(lines: Sequence[_Line[RiskEvidence]]) -> Exhibit:
         end = min(highest, (top - y_axis.low) / (1 - y_axis.low))  # where the line leaves the chart
         thresholds = [end * step / 20 for step in range(21)]
         series.append(Series("treat all", thresholds, [_treating_all(everyone, at) for at in thresholds], INK, _DASHED))
-    series.append(Series("treat none", [0, highest], [0, 0], INK, _DOTTED))
+    series.append(Series("treat none", [0, highest], [0, 0], INK, DOTTED))
     svg = chart_svg("Decision curve", series, Axis("Threshold of risk", 0, highest, True), y_axis)
     caption = (
         "True positives per row, less the false ones weighed by the threshold's odds. "

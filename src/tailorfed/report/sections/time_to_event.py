@@ -18,8 +18,11 @@ _RISK_COLOURS = ("#0072b2", "#009e73", "#e69f00", "#d55e00")
 def risk_groups(results: Results) -> dict[str, RiskGroup]:
     """Returns the featured method's risk groups by name."""
     curves = results.time_to_event
-    groups = curves.risk_groups.get(featured_method(results) or "", []) if curves else []
-    return {_name(group): group for group in groups}
+    return named_groups(curves, featured_method(results) or "") if curves else {}
+
+
+def named_groups(curves: TimeToEvent, method: str) -> dict[str, RiskGroup]:
+    return {_name(group): group for group in curves.risk_groups.get(method, [])}
 
 
 def time_to_event_panels(results: Results) -> list[Panel]:
