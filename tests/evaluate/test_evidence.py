@@ -257,8 +257,13 @@ def test_a_sites_small_count_does_not_follow_from_the_total():
     federation = tailorfed.load(table, client="site", target="died").prepare()
 
     found = describe_sites(federation, 5)
-    assert found.sites["a"].columns["shock"].counts == {"0": 0, "1": 0}
-    assert found.all.columns["shock"].counts["1"] == 50 and found.all.columns["shock"].withheld == ["0", "1"]
+    shown = {name: site.columns["shock"].counts["1"] for name, site in found.sites.items()}
+    assert shown in ({"a": 0, "b": 0, "c": 30}, {"a": 0, "b": 20, "c": 0})
+    assert found.all.columns["shock"].counts["1"] == 52 and not found.all.columns["shock"].withheld
+    alone = describe_sites(
+        tailorfed.load(table[table.site == "a"], client="site", target="died", min_cell=1).prepare(), 5
+    )
+    assert alone.all.columns["shock"].counts == {"0": 0, "1": 0}
 
 
 @pytest.mark.parametrize("people", [0, 6, 15, 25, 40, 200])

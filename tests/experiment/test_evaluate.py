@@ -66,3 +66,10 @@ def test_the_command_scores_a_run_of_the_release(cli, tmp_path):
     assert json.loads(printed)["metrics"]["accuracy"]["pooled"] == pytest.approx(expected)
     printed = cli("evaluate", run, run / "visits.csv").stdout
     assert f"{expected:.1%}" in printed and "zurich" in printed
+
+
+def test_the_training_file_gets_a_note_and_no_verdict(tmp_path):
+    visits().to_csv(tmp_path / "visits.csv", index=False)
+    result = tailorfed.run(load_visits(tmp_path / "visits.csv"), ["fedavg", "local"], **QUICK | {"rounds": 1})
+    found = result.evaluate(tmp_path / "visits.csv", method="fedavg")
+    assert found["gain"] is None and "trained on this file" in found["notes"][-1]

@@ -137,9 +137,10 @@ def _counts(variable: Variable, values: np.ndarray, everyone: _Everyone) -> np.n
     cells = variable.cell_of(values)
     width = len(variable.cells)
     is_withheld = in_withheld_cell(cells, everyone.people, everyone.fewest, everyone.groups, everyone.count)
-    # All less the sites gives the withheld rows together, so those are put to the same test.
-    is_lost = is_withheld.copy()
-    is_lost[is_withheld] = in_withheld_cell(cells[is_withheld], everyone.people[is_withheld], everyone.fewest)
+    is_lost = _exposed_by_the_total(cells, is_withheld, everyone)
+    if is_lost.any():  # the total matters more than one further site's cells
+        is_withheld |= _covering_rows(cells, is_withheld, np.unique(cells[is_lost]), everyone)
+        is_lost = _exposed_by_the_total(cells, is_withheld, everyone)
 
     def table(groups: np.ndarray, count: int, hidden: np.ndarray) -> np.ndarray:
         rows = np.bincount((groups * 2 + hidden) * width + cells, minlength=count * 2 * width).reshape(count, 2, width)
@@ -147,6 +148,24 @@ def _counts(variable: Variable, values: np.ndarray, everyone: _Everyone) -> np.n
 
     overall = table(np.zeros_like(cells), 1, is_lost)
     return np.vstack([table(everyone.groups, everyone.count, is_withheld), overall])
+
+
+def _exposed_by_the_total(cells: np.ndarray, is_withheld: np.ndarray, everyone: _Everyone) -> np.ndarray:
+    """All less the sites gives the withheld rows together. Returns those that must be withheld even together."""
+    is_exposed = is_withheld.copy()
+    is_exposed[is_withheld] = in_withheld_cell(cells[is_withheld], everyone.people[is_withheld], everyone.fewest)
+    return is_exposed
+
+
+def _covering_rows(cells: np.ndarray, is_withheld: np.ndarray, exposed: np.ndarray, everyone: _Everyone) -> np.ndarray:
+    """Returns the rows in the `exposed` cells of the smallest site that shows all of those, if there is one."""
+    shown = np.array(
+        [np.bincount(everyone.groups[(cells == cell) & ~is_withheld], minlength=everyone.count) for cell in exposed]
+    )
+    able = np.flatnonzero(shown.all(axis=0))
+    if len(able) == 0:
+        return np.zeros(len(cells), bool)
+    return (everyone.groups == able[shown[:, able].sum(axis=0).argmin()]) & np.isin(cells, exposed)
 
 
 def _moments(variable: Variable, values: np.ndarray, everyone: _Everyone) -> np.ndarray:

@@ -32,6 +32,10 @@ from tailorfed.experiment.results.stored_run import StoredRun
 from tailorfed.report.paper.exhibits import evaluation_exhibits, save_exhibits
 
 _UNNAMED = "(all rows)"  # the client of rows that name none
+_SEEN_NOTE = (
+    "The run was trained on this file. Unless its rows have been replaced, the models have seen most of them, and "
+    "these scores are too good. The report has those of the rows that were held out."
+)
 
 
 def evaluate(
@@ -41,7 +45,8 @@ def evaluate(
     label = run.label(method)
     federation, models = _as_test_rows(run, source, client, [label])
     outcomes = {label: _outcome(run, federation, models, method)}
-    if label != ALONE and _have_trained_alone(run, federation.clients):
+    is_seen = _is_the_training_file(run, source)
+    if label != ALONE and _have_trained_alone(run, federation.clients) and not is_seen:
         outcomes[ALONE] = _outcome(run, federation, models, ALONE)
     outputs = {name: outcome.outputs_on_test(federation) for name, outcome in outcomes.items()}
 
@@ -62,7 +67,7 @@ def evaluate(
         evidence=evidence_of(federation, outputs, metric, scorer.pooled_rows, fewest),
         time_to_event=describe_rows(federation, outputs) if has_time_to_event(run.schema) else None,
         interval_coverage=_coverage(run, federation, models, outputs[label], scorer.pooled_rows, method),
-        notes=[*federation.notes, *withheld_notes(scorer)],
+        notes=[*federation.notes, *withheld_notes(scorer), *[_SEEN_NOTE] * is_seen],
     )
 
 
@@ -150,6 +155,13 @@ def _models_for(run: StoredRun, clients: Sequence[str], labels: Sequence[str]) -
         raise InputError(f"{problem}. Say whose model to score with --client NAME{other_way}.")
     whose = f"the model of {shown(run.clients[0])}" if len(run.clients) == 1 else "the model that all clients share"
     return [numbers.get(name, 0) for name in clients], [f"{problem}, so those rows got {whose}."]
+
+
+def _is_the_training_file(run: StoredRun, source: Any) -> bool:
+    trained_on = run.settings.source
+    return (
+        bool(trained_on) and isinstance(source, str | os.PathLike) and Path(source).resolve() == Path(trained_on or "")
+    )
 
 
 def _have_trained_alone(run: StoredRun, clients: Sequence[str]) -> bool:

@@ -18,7 +18,7 @@ def time_exhibits(observed: Curves, groups: Mapping[str, RiskGroup], horizon: fl
     if observed:
         yield _over_time("kaplan-meier", "Observed survival", observed, target)
     if groups:
-        curves = {f"HR {name}": group.curve for name, group in groups.items()}
+        curves = {f"HR {name}" if len(groups) > 1 else name: group.curve for name, group in groups.items()}
         yield _over_time("risk-groups", "Survival by predicted risk", curves, target)
     if points := {name: group.at_horizon for name, group in groups.items() if group.at_horizon}:
         yield _calibration(points, f"Calibration at {target} = {horizon:g}")
