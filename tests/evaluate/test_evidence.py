@@ -260,9 +260,7 @@ def test_a_sites_small_count_does_not_follow_from_the_total():
     shown = {name: site.columns["shock"].counts["1"] for name, site in found.sites.items()}
     assert shown in ({"a": 0, "b": 0, "c": 30}, {"a": 0, "b": 20, "c": 0})
     assert found.all.columns["shock"].counts["1"] == 52 and not found.all.columns["shock"].withheld
-    alone = describe_sites(
-        tailorfed.load(table[table.site == "a"], client="site", target="died", min_cell=1).prepare(), 5
-    )
+    alone = describe_sites(tailorfed.load(table[table.site == "b"], client="site", target="died").prepare(), 25)
     assert alone.all.columns["shock"].counts == {"0": 0, "1": 0}
 
 
