@@ -17,6 +17,8 @@ import tailorfed
 from tailorfed import InputError
 from tailorfed.data.labelled_rows import read_labelled_rows
 from tailorfed.evaluate.metrics import pooled
+from tailorfed.evaluate.people import Sample
+from tailorfed.evaluate.statistics.comparison import compare
 from tailorfed.evaluate.tallies import capped_tally, check_tally, tally, tally_scores, tally_sensitivity
 from tailorfed.methods.catalogue import built_in
 from tailorfed.tasks import find_task
@@ -156,6 +158,21 @@ def test_sums_give_each_score_and_new_rows_get_the_same_targets(kind):
         )
         one_row = capped_tally(metric.name, 50 * outputs[:1], y[:1], schema)
         assert np.linalg.norm(one_row) <= tally_sensitivity(metric.name, schema) * (1 + 1e-9)
+
+
+def test_outcomes_that_a_client_cannot_score_do_not_narrow_its_interval():
+    random = np.random.default_rng(0)
+    ours, theirs = random.normal(size=(2, 20, 6))
+    died = np.arange(20) < 3
+    y = np.column_stack([died, np.ones(20), np.zeros(20), np.ones(20), np.zeros(20), np.zeros(20)])
+    several = find_task("several outcomes (classification 2, classification 2, classification 2)")
+    intervals = [
+        compare(
+            task.metric("auc"), ours[:, :width], theirs[:, :width], Sample(its_y, 0 * died, 1, np.arange(20))
+        ).gains()
+        for task, width, its_y in ((several, 6, y), (find_task("classification"), 2, 1 * died))
+    ]
+    assert [*intervals[0].low, *intervals[0].high] == pytest.approx([*intervals[1].low, *intervals[1].high])
 
 
 def changed(**cells):

@@ -146,13 +146,14 @@ class OverOutcomes(Metric):
         self, outputs: np.ndarray, baseline: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int
     ) -> np.ndarray:
         """The outcomes' imaginary rows are taken to be independent of each other."""
-        squares = []
+        squares = [np.full(count, np.nan)]
         sizes = np.bincount(groups, minlength=count)
         for term in self.terms:
             if len(rows := term.rows(y, groups, count)):
                 its_outputs, its_y = term.of(rows, outputs, y)
                 its_baseline = baseline[rows, term.place.outputs]
                 found = term.metric.imaginary_squares(its_outputs, its_baseline, its_y, groups[rows], count)
-                known = np.bincount(groups[rows], minlength=count)
+                is_scored = np.isfinite(term.metric.by_group(its_outputs, its_y, groups[rows], count))
+                known = np.bincount(groups[rows], minlength=count) * is_scored
                 squares.append(np.where(known > 0, found * (term.unit * sizes / np.maximum(known, 1)) ** 2, np.nan))
-        return _mean_of_known([np.full(count, np.nan), *squares]) / len(self.terms)
+        return _mean_of_known(squares) / np.maximum(np.isfinite(squares).sum(axis=0), 1)
