@@ -60,6 +60,8 @@ def test_counts_with_an_exposure_are_a_poisson_model_with_an_offset():
     naive = metrics.mean_poisson_deviance(TEST.calls, TEST.years * TRAIN.calls.sum() / TRAIN.years.sum())
     assert result.results["naive"]["test"]["pooled"] == pytest.approx(naive, rel=1e-5)
 
+    one = result.predict(TEST.iloc[0].to_dict(), keep="years")
+    assert [*one.prediction, *one.years] == pytest.approx([predicted[0], TEST.years.iloc[0]], rel=1e-5)
     for_a_year = result.predict(TEST.drop(columns="years")).prediction
     assert (for_a_year * TEST.years).to_numpy() == pytest.approx(predicted)
     assert result.predict(TEST.assign(years=[None, *TEST.years[1:]])).prediction.isna().sum() == 1

@@ -11,7 +11,7 @@ from tailorfed.data.read.arrays import values
 from tailorfed.data.read.arrays.npz import NpzFile
 from tailorfed.data.read.arrays.read import IN_MEMORY, need_key
 from tailorfed.data.schema import Schema
-from tailorfed.data.sources import existing_path, is_frame
+from tailorfed.data.sources import existing_path
 from tailorfed.errors import InputError, did_you_mean
 
 
@@ -19,12 +19,14 @@ def read_kept_columns(source: Any, schema: Schema, names: Sequence[str]) -> dict
     """Returns each column by its name in the source. Those of a file are text, so that an ID such as 007 stays."""
     if isinstance(source, str | os.PathLike):
         source = existing_path(source)
-    if schema.inputs.kind == "table" and is_frame(source):
-        columns = {str(name): column for name, column in source.items()}
+    if schema.inputs.kind == "table" and not isinstance(source, Path):
+        from tailorfed.data.read.tables.plain_row import as_frame
+
+        columns = {str(name): column for name, column in as_frame(source).items()}
         if absent := [name for name in names if name not in columns]:
             raise InputError(f"There is no column {absent[0]!r} to keep. {did_you_mean(absent[0], columns)}")
         return {name: columns[name].array for name in names}
-    if schema.inputs.kind == "table" and isinstance(source, Path):
+    if schema.inputs.kind == "table":
         from tailorfed.data.read.files.cells import as_text
         from tailorfed.data.read.remarks import Remarks
         from tailorfed.data.read.tables.predict import open_as_in_training
