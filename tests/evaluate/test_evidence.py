@@ -16,7 +16,7 @@ from tailorfed.evaluate.evidence import bands, risks
 from tailorfed.evaluate.evidence.cells import in_withheld_cell
 from tailorfed.evaluate.evidence.characteristics import describe_sites
 from tailorfed.evaluate.evidence.intervals import half_widths
-from tailorfed.evaluate.evidence.of_rows import add_evidence
+from tailorfed.evaluate.evidence.of_rows import add_evidence, evidence_of
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
 from tailorfed.evaluate.results.build import build_results
 from tailorfed.evaluate.statistics.meta_analysis import random_effects
@@ -294,3 +294,16 @@ def test_one_persons_extreme_value_does_not_show_in_a_mean():
         return describe_sites(federation, 5).sites["a"].columns["age"]
 
     assert age_at_a(7654) == age_at_a(7900)
+
+
+def test_a_lone_empty_cell_leaves_no_trace_and_costs_no_subgroup():
+    table = patients(600).drop(columns="cost")
+    table["part"] = np.resize(["test", "train", "train"], 600)
+    table.loc[0, ["sex", "age"]] = np.nan
+    federation = tailorfed.load(table, client="site", target="died", split_column="part").prepare()
+    outputs = np.random.default_rng(0).normal(size=(200, 2))
+    found = evidence_of(federation, {"ditto": outputs}, "brier", np.arange(200), 5)
+    for site in (found.characteristics.all, *found.characteristics.sites.values()):
+        assert sum(site.columns["sex"].counts.values()) == site.rows
+        assert not (site.columns["sex"].withheld or site.columns["age"].withheld or site.columns["age"].counts)
+    assert sum(score.rows for score in found.subgroups if score.column == "sex") == 200

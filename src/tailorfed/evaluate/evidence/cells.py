@@ -13,6 +13,19 @@ def people_of(federation: Federation, rows: Rows) -> np.ndarray:
     return rows.owners if federation.split.clients_are_people else person_numbers(rows)
 
 
+def without_strays(
+    cells: np.ndarray, stray: np.ndarray, people: np.ndarray, fewest: int, groups: np.ndarray, count: int
+) -> np.ndarray:
+    """Counts a few people in a `stray` cell, such as that of missing values, in their group's commonest.
+
+    Encoding does the same. Withholding the cell would tell that they exist, and cost a further cell.
+    """
+    width = len(stray)
+    sizes = people_in_groups(people, groups * width + cells, count * width).reshape(count, width)
+    is_moved = (stray & (sizes < fewest))[groups, cells]
+    return np.where(is_moved, sizes.argmax(axis=1)[groups], cells)
+
+
 def in_withheld_cell(
     cells: np.ndarray, people: np.ndarray, fewest: int, groups: np.ndarray | None = None, count: int = 1
 ) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.owners import positions_within
 from tailorfed.data.schema import Schema
-from tailorfed.evaluate.evidence.cells import in_withheld_cell, people_of
+from tailorfed.evaluate.evidence.cells import in_withheld_cell, people_of, without_strays
 from tailorfed.evaluate.evidence.variables import Variable, input_variables, outcome_values
 from tailorfed.evaluate.people import people_in_groups
 from tailorfed.evaluate.results.evidence import Characteristics, ColumnSummary, SiteSummary
@@ -134,7 +134,10 @@ def _values(schema: Schema, parts: list[Rows]) -> Iterator[tuple[Variable, np.nd
 
 def _counts(variable: Variable, values: np.ndarray, everyone: _Everyone) -> np.ndarray:
     """Returns each cell's rows, and then a 1 for each cell that leaves rows out."""
-    cells = variable.cell_of(values)
+    stray = np.isin(variable.cells, variable.unflagged)
+    cells = without_strays(
+        variable.cell_of(values), stray, everyone.people, everyone.fewest, everyone.groups, everyone.count
+    )
     width = len(variable.cells)
     is_withheld = in_withheld_cell(cells, everyone.people, everyone.fewest, everyone.groups, everyone.count)
     is_lost = _exposed_by_the_total(cells, is_withheld, everyone)

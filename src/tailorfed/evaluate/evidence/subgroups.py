@@ -8,12 +8,12 @@ import numpy as np
 
 from tailorfed.data.federation import TableRows
 from tailorfed.data.schema import Schema
-from tailorfed.evaluate.evidence.cells import in_withheld_cell
+from tailorfed.evaluate.evidence.cells import in_withheld_cell, without_strays
 from tailorfed.evaluate.evidence.scores import as_comparison, first_estimate, score_of
 from tailorfed.evaluate.evidence.variables import input_variables
 from tailorfed.evaluate.metrics import unit_of
 from tailorfed.evaluate.people import Sample
-from tailorfed.evaluate.results.evidence import SubgroupScore
+from tailorfed.evaluate.results.evidence import MISSING, OTHER, SubgroupScore
 from tailorfed.evaluate.statistics import comparison
 from tailorfed.tasks import Metric
 
@@ -48,7 +48,8 @@ def subgroup_sums(
     blocks = [np.zeros((0, comparison.SIZE))]
     has_repeats = np.bincount(sample.people).max() > 1
     for variable in input_variables(schema):
-        levels = variable.subgroup_of(variable.values(source))
+        stray = np.isin(variable.subgroups, (OTHER, MISSING))
+        levels = without_strays(variable.subgroup_of(variable.values(source)), stray, people, fewest, sample.groups, 1)
         count = len(variable.subgroups)
         is_shown = np.bincount(levels[~in_withheld_cell(levels, people, fewest)], minlength=count) > 0
         by_level = replace(sample, groups=levels, count=count)

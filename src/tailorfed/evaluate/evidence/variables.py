@@ -29,6 +29,7 @@ class Variable:
     center: float = 0.0
     scale: float = 1.0
     categories: CategoryColumn | None = None
+    unflagged: tuple[str, ...] = ()  # the cells that the encoder has no input for, as too few people were in them
 
     @property
     def cells(self) -> tuple[str, ...]:
@@ -86,12 +87,14 @@ def outcome_values(schema: Schema, y: np.ndarray) -> list[tuple[Variable, np.nda
 
 def _variable(column: EncodedColumn) -> Variable | None:
     if column.kind == "category" and 0 < len(column.values) <= MOST_LEVELS:
-        return Variable(column.name, (*column.values, OTHER), categories=column)
+        unflagged = (OTHER,) * (not column.flag_other) + (MISSING,) * (not column.flag_missing)
+        return Variable(column.name, (*column.values, OTHER), categories=column, unflagged=unflagged)
     if column.kind != "number" or not column.scalings:
         return None
     center = column.scalings[0].center
     scale = column.scalings[0].scale
+    unflagged = (OTHER,) + (MISSING,) * (not column.flag_missing)
     low = math.floor(center)
     if math.isclose(scale * scale, (center - low) * (low + 1 - center), rel_tol=1e-5):  # as of two codes, such as 0, 1
-        return Variable(column.name, (str(low), str(low + 1), OTHER), center)
-    return Variable(column.name, center=center, scale=scale)
+        return Variable(column.name, (str(low), str(low + 1), OTHER), center, unflagged=unflagged)
+    return Variable(column.name, center=center, scale=scale, unflagged=unflagged)
