@@ -24,7 +24,7 @@ from tailorfed.methods import BoostedTrees
 from tailorfed.methods.trees.columns import MISSING, Coder, are_categories, describe_columns
 
 _MORE_TABLES = {
-    "hotel-rates": ("bookings.csv.xz", {"client": "market_segment", "target": "avg_price_per_room"}),
+    "hotel-rates": ("bookings.csv.xz", {"client": "market_segment", "target": "avg_price_per_room", "time": "none"}),
     "rand-health": ("visits.csv.xz", {"client": "site", "target": "mdvis", "task": "regression"}),
     "stroke-trial": ("outcome.csv.xz", {"client": "COUNTRY", "target": "dead_or_dependent"}),
 }

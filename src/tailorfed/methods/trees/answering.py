@@ -54,15 +54,27 @@ class PreparedQuestion:
         self.histograms = histogram_tables(question.asked)
 
 
-class TrainingRows:
-    """A client's training rows. What it remembers between rounds only saves time."""
+class CodedRows:
+    """Some of a client's rows. What they remember between rounds only saves time."""
 
-    def __init__(self, problem: Problem, coder: Coder, rows: Examples, people: np.ndarray | None, scores: int) -> None:
+    def __init__(self, problem: Problem, coder: Coder, rows: Examples, people: np.ndarray | None) -> None:
         self.y = rows.y
         self.codes = coder.bytes_of(rows.x)
         self.people = People(people, len(rows.y))
         self.loss = Loss(problem, rows.y)
-        self.scores = RunningScores(self.codes, scores)
+        self.scores = RunningScores(self.codes, self.loss.scores)
+
+
+class ValidationRows(CodedRows):
+    @cached_property
+    def kept(self) -> RunningScores:
+        """The scores after the trees that are kept, which lag behind the newest."""
+        return RunningScores(self.codes, self.loss.scores)
+
+
+class TrainingRows(CodedRows):
+    def __init__(self, problem: Problem, coder: Coder, rows: Examples, people: np.ndarray | None) -> None:
+        super().__init__(problem, coder, rows, people)
         self._largest = GRADIENT_STEPS * (_LARGEST_ERROR if problem.task.is_least_squares else _LARGEST_GRADIENT)
         self._reached: dict[int, tuple[int, np.ndarray]] = {}  # by tree: its depth then, and each row's node
 
@@ -83,11 +95,15 @@ class TrainingRows:
         """Returns the `cells` and `leaves` of the answer, with so many `decoys` in each on average."""
         question = prepared.question
         at = self._nodes(prepared)
-        along = np.rint(gradient @ (GRADIENT_STEPS * question.directions))
+        expected = np.zeros_like(gradient)  # of the growing trees, so that they do not all go after the same error
+        for growing, nodes in zip(question.asked, at, strict=True):
+            expected += growing.tree.values.astype(np.float64).take(nodes, axis=0)
+        along = np.rint((gradient + curvature * expected) @ (GRADIENT_STEPS * question.directions))
         along = along.clip(-self._largest, self._largest).astype(np.int64)
         bits = question.share_bits
         words = [to_words(direction, self.people.shares, bits) for direction in along.T]
         cells = np.stack([histograms(self.codes, prepared.histograms, at, row_words) for row_words in words])
+        cells = cells[:, question.is_sent]
 
         figures = np.rint(np.hstack([gradient, curvature]) * FINE_STEPS)
         leaves = [question.blank_answer().leaves[:0]]

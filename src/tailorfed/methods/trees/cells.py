@@ -6,14 +6,17 @@ marked code has a cell of its own, and all others share the first.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 
 from tailorfed.methods.trees.columns import CODES, MISSING
 
-_FEWEST_CELLS = 6  # of a column that has so many
-_CATEGORY_CELLS = 2  # times those of a number
+AP=1
+_COLUMN_SHARE = 0.8
+_FEWEST_CELLS = 8  # of a column that has so many
+_CATEGORY_CELLS = 1  # times those of a number
 
 
 class Cells:
@@ -32,6 +35,16 @@ class Cells:
         """[columns, 256]: the place in the histogram of each code."""
         within = self.marks.cumsum(axis=1) * (self.marks | ~self.is_category[:, None])
         return (within + self.starts[:, None]).astype(np.int32)
+
+    def reachable(self, nodes: int, codes_in: Mapping[int, np.ndarray]) -> np.ndarray:
+        """Returns [nodes, cells]: whether a row of the node can be in the cell. `codes_in` is from `Tree.codes_in`."""
+        found = np.ones((nodes, self.width), bool)
+        for place, column in enumerate(self.columns.tolist()):
+            if column in codes_in:
+                found[:, self.starts[place] : self.starts[place] + self.counts[place]] = False
+                node, code = codes_in[column].nonzero()
+                found[node, self.of_code[place, code]] = True
+        return found
 
 
 def find_bins(people: np.ndarray, possible: np.ndarray, is_category: np.ndarray, bins: int, least: float) -> np.ndarray:
@@ -79,23 +92,35 @@ class CellDrawer:
         self._counts = bins.sum(axis=1) + 1
         self._usable = np.flatnonzero(self._counts > 1)
 
-    def draw(self, width: int, finest: int, appeal: np.ndarray, share: float, random: np.random.Generator) -> Cells:
-        """Returns about `width` cells.
+    def draw(
+        self,
+        width: int,
+        finest: int,
+        appeal: np.ndarray,
+        codes_in: Mapping[int, np.ndarray],
+        random: np.random.Generator,
+    ) -> Cells:
+        """Returns cells of which about `width` can be reached in a node.
 
         Args:
             width: The cells to aim at.
-            finest: The most cells for one number.
-            appeal: For each column, how likely it is to be drawn.
-            share: The largest share of the columns to draw.
+            finest: About the most of them for one column.
+            appeal: For each column, how likely it is to be drawn, and to get many cells.
+            codes_in: The codes that can reach the nodes. A column that is narrowed down gets finer cells.
             random: The source of chance.
         """
+        reach = np.ones(len(self._bins))
+        for column, codes in codes_in.items():
+            reach[column] = ((codes & self._bins[column]).sum(axis=1).mean() + 1) / self._counts[column]
         waits = random.exponential(size=len(self._usable)) / appeal[self._usable]
-        columns = self._usable[np.argsort(waits)][: max(round(share * len(waits)), 3)]
-        factors = np.where(self._is_category[columns], _CATEGORY_CELLS, 1)
+        columns = self._usable[np.argsort(waits)][: max(round(_COLUMN_SHARE * len(waits)), 3)]
+        factors = (appeal[columns] / appeal.mean()).clip(1, 4) ** AP / reach[columns]
+        factors *= np.where(self._is_category[columns], _CATEGORY_CELLS, 1)
         choices = np.arange(_FEWEST_CELLS, max(finest, _FEWEST_CELLS) + 1)[:, None] * factors
-        sizes = np.minimum(choices, self._counts[columns])
-        sizes = sizes[max(np.count_nonzero(sizes.sum(axis=1) <= width) - 1, 0)]
-        fit = np.cumsum(sizes) - sizes < width
+        sizes = np.minimum(choices.astype(int), self._counts[columns])
+        sizes = sizes[max(np.count_nonzero(sizes @ reach[columns] <= width) - 1, 0)]
+        costs = sizes * reach[columns]
+        fit = np.cumsum(costs) - costs < width
         columns = columns[fit]
         return Cells(columns, self._thinned(columns, sizes[fit], random), self._is_category[columns])
 

@@ -3,34 +3,31 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import TypeVar
 
 import numpy as np
 import torch
 
+from tailorfed.clients.client_data import Split
 from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest
 from tailorfed.clients.faults import on_client
-from tailorfed.core.contract.people import are_enough, people_among
+from tailorfed.core.contract.people import FEWEST_PEOPLE, people_among
 from tailorfed.core.contract.uplink import Replies
 from tailorfed.core.tensors import keys
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.stack import Stack
 from tailorfed.core.tensors.tree import flatten, size_in_bytes, unflatten
 from tailorfed.core.tensors.weights import Weights
-from tailorfed.methods.trees.answering import PreparedQuestion, RunningScores, TrainingRows, fine
+from tailorfed.methods.trees.answering import PreparedQuestion, CodedRows, TrainingRows, ValidationRows, fine
 from tailorfed.methods.trees.columns import Coder, describe_columns
-from tailorfed.methods.trees.derivatives import Loss, basis_of, newton_steps
+from tailorfed.methods.trees.derivatives import basis_of, newton_steps
 from tailorfed.methods.trees.forest import Tree, joined, packed, part_of, tree_count
-from tailorfed.methods.trees.personal import PersonalTrees, fit_offset, offset_step
+from tailorfed.methods.trees.personal import PersonalTrees, ScoredRows, fit_offset, offset_step
 from tailorfed.methods.trees.predictor import TreesPredictor
 from tailorfed.methods.trees.question import Answer, Question
 
 
-class _ValidationRows(NamedTuple):
-    loss: Loss
-    latest: RunningScores
-    kept: RunningScores
-    may_tell: bool
+_Rows = TypeVar("_Rows", bound=CodedRows)
 
 
 class _Message:
@@ -72,7 +69,7 @@ class TreesClient(Client):
         self._coder = Coder(self._described)
         self._basis = basis_of(self.plan.problem)
         self._training: dict[int, TrainingRows] = {}
-        self._validation: dict[int, _ValidationRows] = {}
+        self._validation: dict[int, ValidationRows] = {}
 
     def fit(self, request: FitRequest) -> Replies:
         replies = self.replies_for(request)
@@ -132,9 +129,9 @@ class TreesClient(Client):
     def _loss_change(self, client: int, trees: Weights, kept: int, offset: np.ndarray, kept_offset: np.ndarray) -> int:
         """Returns by how much the trees after those that are kept change the loss on validation rows."""
         rows = self._validation_rows(client)
-        if not rows.may_tell:
+        if rows.people.count < (FEWEST_PEOPLE if self.plan.masks_rare_inputs else 1):
             return 0
-        latest = rows.loss(rows.latest.after(trees, tree_count(trees)) + offset)
+        latest = rows.loss(rows.scores.after(trees, tree_count(trees)) + offset)
         return int(fine(latest - rows.loss(rows.kept.after(trees, kept) + kept_offset)).sum())
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
@@ -169,7 +166,10 @@ class TreesClient(Client):
             scores = rows.scores.after(shared, tree_count(shared))
             offset = fit_offset(rows.loss, scores, pull, problem)
             random = keys.generator(self.plan.training.seed, "personal trees", self.setup.data.clients[client])
-            personal = PersonalTrees(problem, self._described, rows, random).fit(scores + offset)
+            train = ScoredRows(rows.codes, rows.y, rows.people, scores + offset)
+            held = self._validation_rows(client)
+            val = ScoredRows(held.codes, held.y, held.people, held.kept.after(shared, tree_count(shared)) + offset)
+            personal = PersonalTrees(problem, self._described, train, val, random).fit()
         return TreesPredictor.of(self._described, self._basis, shared, personal, offset)
 
     def _state(self, client: int, turn: int) -> Record:
@@ -181,21 +181,14 @@ class TreesClient(Client):
 
     def _training_rows(self, client: int) -> TrainingRows:
         if client not in self._training:
-            split = self.setup.data.load([client]).train
-            people = people_among(split.people, split.starts[client], split.sizes[client])
-            rows = TrainingRows(self.plan.problem, self._coder, split.of(client), people, len(self._basis))
-            self._training[client] = rows
+            self._training[client] = self._rows(TrainingRows, self.setup.data.load([client]).train, client)
         return self._training[client]
 
-    def _validation_rows(self, client: int) -> _ValidationRows:
+    def _validation_rows(self, client: int) -> ValidationRows:
         if client not in self._validation:
-            split = self.setup.data.load([client]).val
-            x, y = split.of(client)
-            codes = self._coder.bytes_of(x)
-            people = people_among(split.people, split.starts[client], len(y))
-            is_hidden = not self.plan.masks_rare_inputs or are_enough(np.ones((len(y), 1), bool), people)[0]
-            latest, kept = (RunningScores(codes, len(self._basis)) for _ in range(2))
-            self._validation[client] = _ValidationRows(
-                Loss(self.plan.problem, y), latest, kept, is_hidden and len(y) > 0
-            )
+            self._validation[client] = self._rows(ValidationRows, self.setup.data.load([client]).val, client)
         return self._validation[client]
+
+    def _rows(self, kind: type[_Rows], split: Split, client: int) -> _Rows:
+        people = people_among(split.people, split.starts[client], split.sizes[client])
+        return kind(self.plan.problem, self._coder, split.of(client), people)

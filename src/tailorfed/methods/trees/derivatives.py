@@ -30,6 +30,7 @@ class Loss:
     def __init__(self, problem: Problem, y: Tensor) -> None:
         self._task = problem.task
         self._basis = basis_of(problem)
+        self.scores = len(self._basis)
         self._y = y.cpu().double() if y.is_floating_point() else y.cpu()
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ class Tree:
     columns: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
     goes_right: np.ndarray = field(default_factory=lambda: np.zeros((0, 32), np.uint8))  # a bit for each code
     depth: int = 0
-    values: np.ndarray = field(default_factory=lambda: np.zeros((1, 0), np.float32))  # [nodes, scores], once it is done
+    values: np.ndarray = field(default_factory=lambda: np.zeros((1, 0), np.float32))  # [nodes, scores]
 
     @property
     def size(self) -> int:
@@ -33,8 +33,19 @@ class Tree:
     def leaves(self) -> np.ndarray:
         return np.delete(np.arange(self.size), self.nodes)
 
-    def split(self, nodes: np.ndarray, columns: np.ndarray, goes_right: np.ndarray) -> Tree:
-        """Returns the tree with one more level."""
+    def codes_in(self, nodes: np.ndarray) -> dict[int, np.ndarray]:
+        """Returns, for each column that is split on, the codes that can reach these nodes, as [nodes, 256]."""
+        columns, places = np.unique(self.columns, return_inverse=True)
+        reach = np.full((self.size, len(columns), 32), 255, np.uint8)
+        for number, (node, place, right) in enumerate(zip(self.nodes, places, self.goes_right, strict=True)):
+            reach[2 * number + 1 : 2 * number + 3] = reach[node]
+            reach[2 * number + 1, place] &= ~right
+            reach[2 * number + 2, place] &= right
+        by_column = np.unpackbits(reach[nodes], axis=2, bitorder="little").astype(bool).swapaxes(0, 1)
+        return dict(zip(columns.tolist(), by_column, strict=True))
+
+    def split(self, nodes: np.ndarray, columns: np.ndarray, goes_right: np.ndarray, steps: np.ndarray | float = 0) -> Tree:
+        """Returns the tree with one more level. A child's value is its parent's plus its row of `steps`."""
         if not len(nodes):
             return self
         return Tree(
@@ -42,7 +53,7 @@ class Tree:
             np.concatenate([self.columns, columns.astype(np.int32)]),
             np.concatenate([self.goes_right, goes_right]),
             self.depth + 1,
-            np.zeros((self.size + 2 * len(nodes), 0), np.float32),
+            np.concatenate([self.values, self.values[nodes.repeat(2)] + steps], dtype=np.float32),
         )
 
     def with_leaves(self, values: np.ndarray) -> Tree:

@@ -55,7 +55,7 @@ class BoostedTrees(Method):
     depth: int = setting(8, "the most levels of a shared tree", ge=1, le=16)
     leaves: int | None = setting(None, "the most leaves of a shared tree; by default 4 to 40, by size", ge=2, le=128)
     min_leaf: int = setting(20, "the fewest people that a split aims to leave on each side", ge=FEWEST_PEOPLE)
-    cells: int = setting(300, "about how many sums are asked about a tree's root", ge=16, le=100_000)
+    cells: int = setting(250, "about how many sums are asked about a tree's root", ge=16, le=100_000)
     patience: int = setting(15, "rounds without a lower validation loss before it stops", ge=1)
     decoys: float = setting(float(FEWEST_PEOPLE), "random people who blur each sum; 0 for exact sums", ge=0, le=1000)
     personal_stage: bool = setting(True, "whether each client adds an offset and trees of its own")

@@ -34,6 +34,11 @@ class Growing:
     tree: Tree
     open: np.ndarray
     cells: Cells
+    reachable: np.ndarray | None = None  # [open nodes, cells]. Only these are sent; None stands for all
+
+    @property
+    def is_sent(self) -> np.ndarray:
+        return np.ones((len(self.open), self.cells.width), bool) if self.reachable is None else self.reachable
 
 
 def histogram_tables(asked: Sequence[Growing]) -> HistogramTables:
@@ -94,9 +99,14 @@ class Question:
         """The places in `asked` of the trees whose leaves are asked for."""
         return [place for place, growing in enumerate(self.asked) if not len(growing.open)]
 
+    @cached_property
+    def is_sent(self) -> np.ndarray:
+        """For each cell of all histograms, whether it is in the answer."""
+        return np.concatenate([np.zeros(0, bool), *(growing.is_sent.ravel() for growing in self.asked)])
+
     def blank_answer(self) -> Answer:
         scores, directions = self.directions.shape
-        cells = sum(len(growing.open) * growing.cells.width for growing in self.asked)
+        cells = int(np.count_nonzero(self.is_sent))
         leaves = sum(len(self.asked[place].tree.nodes) + 1 for place in self.closing)
         shapes = [(5,), (5, scores), (directions, cells), (leaves, 1 + 2 * scores)]
         return Answer(*(np.zeros(shape, np.int64) for shape in shapes))
@@ -117,11 +127,12 @@ class Question:
             "columns": np.concatenate([[], *(cells.columns for cells in all_cells)]).astype(np.int32),
             "is_category": np.concatenate([[], *(cells.is_category for cells in all_cells)]).astype(np.uint8),
             "marks": np.packbits(marks, axis=1),
+            "is_sent": np.packbits(self.is_sent),
             "directions": self.directions,
             "share_bits": np.array(self.share_bits),
         }
         tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        return Record(trees=packed([growing.tree for growing in self.asked]), **tensors)
+        return Record(trees=packed([growing.tree for growing in self.asked], len(self.directions)), **tensors)
 
     @classmethod
     def of(cls, record: Record) -> Question:
@@ -133,5 +144,10 @@ class Question:
             record.is_category.numpy(force=True).astype(bool),
         )
         all_cells = map(Cells, *(np.split(array, np.cumsum(column_counts)) for array in by_column))
-        asked = list(map(Growing, numbers.tolist(), unpacked(record.trees), opened, all_cells))
+        is_sent = np.unpackbits(record.is_sent.numpy(force=True)).astype(bool)
+        asked = []
+        for number, tree, nodes, cells in zip(numbers.tolist(), unpacked(record.trees), opened, all_cells, strict=False):
+            count = len(nodes) * cells.width
+            asked.append(Growing(number, tree, nodes, cells, is_sent[:count].reshape(len(nodes), cells.width)))
+            is_sent = is_sent[count:]
         return cls(asked, record.directions.numpy(force=True), int(record.share_bits))

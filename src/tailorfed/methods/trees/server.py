@@ -24,14 +24,17 @@ from tailorfed.methods.trees.question import FINE_STEPS, GRADIENT_STEPS, Answer,
 from tailorfed.methods.trees.splits import best_splits
 
 OPENING_ROUNDS = 4  # in which only the constant is fitted, since no tree is finished
-_TREES_PER_ROUND = 2
-_BINS = 128
-_COLUMN_SHARE = 0.8
+_TREES_PER_ROUND = 3
+_BINS = 255
+PS=1
+EX=1
+PG=0.5
+RAMP=4
 _LEAF_PENALTY = 10.0  # in people of mean curvature
-_LEAST_GAIN = 1.0
-_PEOPLE_PER_CELL = 20
+_LEAST_GAIN = 0.5
+_PEOPLE_PER_CELL = 10
 _PEOPLE_PER_LEAF = 100  # on average, in a tree of the default size
-_MOST_LEAVES = 40
+_MOST_LEAVES = 64
 _MOST_DIRECTIONS = 2
 _PULL_ROWS = (1, 200)  # the range of the pull on a client's offset, in rows of mean curvature
 _NO_CELLS = Cells(np.zeros(0, np.int32), np.zeros((0, CODES), bool), np.zeros(0, bool))
@@ -54,7 +57,7 @@ def first_state(s: ServerContext) -> Record:
     described = describe_columns(s.model)
     marks = every_mark(described)
     scores = len(basis_of(s.problem))
-    census = Growing(-1, Tree(), np.zeros(1, np.uint8), Cells(np.arange(len(marks)), marks, are_categories(described)))
+    census = Growing(-1, _root(scores), np.zeros(1, np.uint8), Cells(np.arange(len(marks)), marks, are_categories(described)))
     counters = ("kept", "known", "heard", "rows", "rounds", "best_round", "started")
     return Record(
         trees=packed([], scores),
@@ -74,6 +77,10 @@ def message(server: Record, s: ServerContext) -> Record:
     first = int(server.known) if server.heard >= s.problem.clients else 0
     passed_on = {name: getattr(server, name) for name in ("question", "kept", "pull", "rows", "is_over")}
     return Record(first=torch.tensor(first), trees=part_of(server.trees, first), **passed_on)
+
+
+def _root(scores: int) -> Tree:
+    return Tree().with_leaves(np.zeros((1, scores)))
 
 
 def _share_bits(rows: int) -> int:
@@ -98,6 +105,7 @@ class ServerRound:
         self._totals = self._answer.totals / FINE_STEPS
         # A split should still have enough people when they are counted again, with noise that only takes away.
         self._least = max(growth.min_leaf, FEWEST_PEOPLE + self._noise + 4.4 * math.sqrt(self._noise))
+        self._rate = growth.rate or float(np.clip(0.15 * math.sqrt(self._people / 5000), 0.04, 0.15))
         self._usefulness = server.usefulness.numpy(force=True).copy()
 
     def next_state(self) -> Record:
@@ -122,7 +130,7 @@ class ServerRound:
         drawer = CellDrawer(*(tensor.numpy(force=True) for tensor in (server.bins, server.census, server.is_category)))
         asked = self._next_level(drawer)
         for number in range(int(server.started), int(server.started) + _TREES_PER_ROUND):
-            asked += self._asking(number, Tree(), np.zeros(1, np.int64), np.array([self._people]), drawer)
+            asked += self._asking(number, _root(len(server.pull)), np.zeros(1, np.int64), np.array([self._people]), drawer)
         question = Question(asked, self._next_directions(), _share_bits(max(self._rows, self._problem.rows)))
         return server.but(
             trees=joined(server.trees, packed(finished, len(server.pull))),
@@ -143,8 +151,7 @@ class ServerRound:
         """Returns the trees whose leaves were asked for, but for any with a leaf that may have too few people."""
         trees = [self._question.asked[place].tree for place in self._question.closing]
         sums = np.split(self._answer.leaves, np.cumsum([len(tree.leaves) for tree in trees]))
-        rate = self._growth.rate or float(np.clip(0.2 * math.sqrt(self._people / 10_000), 0.05, 0.2))
-        rate = min(rate, 1 / max(len(trees), 1))  # they all step from the same gradients
+        rate = min(self._rate, 1 / max(len(trees), 1))  # they all step from the same gradients
         penalty = _LEAF_PENALTY * self._totals[1] / self._people
         finished = []
         for tree, leaves in zip(trees, sums, strict=False):
@@ -155,7 +162,9 @@ class ServerRound:
         return finished
 
     def _next_level(self, drawer: CellDrawer) -> list[Growing]:
-        gradients, shares = from_words(self._answer.cells, self._question.share_bits)
+        words = np.zeros((len(self._answer.cells), len(self._question.is_sent)), np.int64)
+        words[:, self._question.is_sent] = self._answer.cells
+        gradients, shares = from_words(words, self._question.share_bits)
         most_leaves = self._growth.leaves or int(np.clip(self._people / _PEOPLE_PER_LEAF, 4, _MOST_LEAVES))
         asked = []
         end = 0
@@ -166,19 +175,30 @@ class ServerRound:
                 continue
             scaled = gradients[:, span].T.reshape(*shape, -1) / GRADIENT_STEPS
             people = shares[:, span].mean(axis=0).reshape(shape) / PERSON
-            splits = best_splits(growing.cells, scaled, people, self._least, self._noise)
+            splits = best_splits(growing.cells, scaled, people, self._least, self._noise * growing.is_sent)
             self._note_usefulness(growing.cells.columns, splits.column_gains)
 
-            # The first trees are shallow, so that there is soon a model.
-            levels_left = min(self._growth.depth, OPENING_ROUNDS - 1 + growing.number // 4) - growing.tree.depth
-            room = most_leaves - len(growing.tree.leaves)
-            best = np.argsort(-splits.gain, kind="stable")[: math.ceil(room / levels_left)]
-            best = np.sort(best[splits.gain[best] > _LEAST_GAIN])
-            tree = growing.tree.split(growing.open[best], splits.columns[best], splits.goes_right[best])
-            children = np.arange(growing.tree.size, tree.size)
-            may_grow = levels_left > 1 and len(best) < room
-            asked += self._asking(growing.number, tree, children, splits.people[best].ravel() * may_grow, drawer)
+            best = np.flatnonzero(splits.gain > _LEAST_GAIN)
+            sizes = splits.people[best].ravel()
+            steps = self._expected_steps(splits.gradient[best], sizes)
+            tree = growing.tree.split(growing.open[best], splits.columns[best], splits.goes_right[best], steps)
+
+            # Each node that is asked about costs traffic, so only the most promising stay open.
+            levels_left = min(self._growth.depth, OPENING_ROUNDS - 1 + growing.number // RAMP) - tree.depth
+            count = math.ceil((most_leaves - len(tree.leaves)) / levels_left) if levels_left else 0
+            promise = (sizes >= 2 * self._least) * sizes ** PS * splits.gain[best].repeat(2) ** PG
+            children = np.sort(np.argsort(-promise, kind="stable")[:count])
+            asked += self._asking(growing.number, tree, growing.tree.size + children, sizes[children], drawer)
         return asked
+
+    def _expected_steps(self, on_left: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Returns, for the children of new splits, about what they will add to the scores when their tree is done."""
+        directions = self._question.directions
+        back = directions.T * self._totals[3]
+        gradient = on_left @ np.linalg.pinv(back @ directions, rtol=1e-3) @ back  # the likeliest with such sums
+        gradient = np.stack([gradient, -gradient], axis=1).reshape(-1, len(directions))
+        curvature = (sizes[:, None] + _LEAF_PENALTY) * self._totals[1] / self._people
+        return EX * min(self._rate, 0.15) * newton_steps(gradient, curvature, self._problem)
 
     def _asking(
         self, number: int, tree: Tree, nodes: np.ndarray, people: np.ndarray, drawer: CellDrawer
@@ -189,9 +209,10 @@ class ServerRound:
             width = int(self._growth.cells / math.sqrt(is_open.sum()))
             finest = min(int(np.median(people[is_open])) // _PEOPLE_PER_CELL, _BINS)
             appeal = np.where(self._usefulness > 0, self._usefulness, self._usefulness.max() or 1)
-            cells = drawer.draw(width, finest, appeal, _COLUMN_SHARE, self._random)
+            codes_in = tree.codes_in(nodes[is_open])
+            cells = drawer.draw(width, finest, appeal, codes_in, self._random)
             if cells.width:
-                return [Growing(number, tree, nodes[is_open], cells)]
+                return [Growing(number, tree, nodes[is_open], cells, cells.reachable(is_open.sum(), codes_in))]
         return [Growing(number, tree, nodes[:0], _NO_CELLS)] if tree.depth else []
 
     def _note_usefulness(self, columns: np.ndarray, gains: np.ndarray) -> None:
