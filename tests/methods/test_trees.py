@@ -270,3 +270,43 @@ def test_clients_whose_targets_are_a_thousand_times_apart_each_get_a_good_model(
     result = tailorfed.run(tailorfed.load(table, client="shop", target="sales"), "trees", rounds=40, **QUICK)
     errors = (result.predict(table).prediction - table.sales).groupby(table.shop).apply(lambda miss: (miss**2).mean())
     assert (errors < 0.2 * table.groupby("shop").sales.var()).all()
+
+
+def outcomes(rows=1500):
+    """Each outcome follows `marked`, by a known amount."""
+    random = np.random.default_rng(0)
+    marked = random.random(rows) < 0.5
+    table = pd.DataFrame({"site": np.arange(rows) % 3, "x": marked + random.random(rows) / 2})
+    days = random.exponential(np.where(marked, 25, 100))
+    heavy = random.random(rows) < 0.5
+    return table.assign(
+        noise=random.normal(size=rows),
+        days=days.clip(max=120),
+        died=(days < 120).astype(int),
+        calls=random.poisson(np.where(marked, 12, 3)),
+        ill=np.where(random.random(rows) < np.where(marked, 0.8, 0.2), "yes", "no"),
+        weight=np.where(heavy, 3, 1),
+        cost=4 * (marked & heavy) + random.normal(size=rows),
+    )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("options", "differences"),
+    [
+        ({"target": "calls", "task": "count"}, {"prediction": 9}),
+        ({"target": "days", "event": "died"}, {"prediction": np.log(4)}),
+        ({"target": "cost", "weight": "weight"}, {"prediction": 3}),  # without the weights it is 2
+        ({"target": ["ill", "cost"]}, {"p_ill_yes": 0.6, "prediction_cost": 2}),
+    ],
+    ids=["count", "survival", "weights", "several"],
+)
+def test_it_learns_each_task_through_its_loss(options, differences):
+    table = outcomes()
+    used = {"site", "x", "noise", *np.hstack(list(options.values()))}
+    table = table[[name for name in table if name in used]]
+    result = tailorfed.run(tailorfed.load(table, client="site", **options), "trees", rounds=35, **QUICK)
+    predicted = result.predict(table)
+    for name, expected in differences.items():
+        found = predicted[name][table.x > 1].mean() - predicted[name][table.x < 1].mean()
+        assert found == pytest.approx(expected, rel=0.2), name

@@ -75,7 +75,8 @@ class ValidationRows(CodedRows):
 class TrainingRows(CodedRows):
     def __init__(self, problem: Problem, coder: Coder, rows: Examples, people: np.ndarray | None) -> None:
         super().__init__(problem, coder, rows, people)
-        self._largest = GRADIENT_STEPS * (_LARGEST_ERROR if problem.task.is_least_squares else _LARGEST_GRADIENT)
+        is_number = problem.task.unweighted.is_least_squares
+        self._largest = GRADIENT_STEPS * (_LARGEST_ERROR if is_number else _LARGEST_GRADIENT)
         self._reached: dict[int, tuple[int, np.ndarray]] = {}  # by tree: its depth then, and each row's node
 
     @cached_property

@@ -13,10 +13,9 @@ import numpy as np
 
 from tailorfed.methods.trees.columns import CODES, MISSING
 
-AP=1
+_MOST_EXTRA_CELLS = 4  # times those of an ordinary column, for the most useful
 _COLUMN_SHARE = 0.8
 _FEWEST_CELLS = 8  # of a column that has so many
-_CATEGORY_CELLS = 1  # times those of a number
 
 
 class Cells:
@@ -114,8 +113,7 @@ class CellDrawer:
             reach[column] = ((codes & self._bins[column]).sum(axis=1).mean() + 1) / self._counts[column]
         waits = random.exponential(size=len(self._usable)) / appeal[self._usable]
         columns = self._usable[np.argsort(waits)][: max(round(_COLUMN_SHARE * len(waits)), 3)]
-        factors = (appeal[columns] / appeal.mean()).clip(1, 4) ** AP / reach[columns]
-        factors *= np.where(self._is_category[columns], _CATEGORY_CELLS, 1)
+        factors = (appeal[columns] / appeal.mean()).clip(1, _MOST_EXTRA_CELLS) / reach[columns]
         choices = np.arange(_FEWEST_CELLS, max(finest, _FEWEST_CELLS) + 1)[:, None] * factors
         sizes = np.minimum(choices.astype(int), self._counts[columns])
         sizes = sizes[max(np.count_nonzero(sizes @ reach[columns] <= width) - 1, 0)]

@@ -18,14 +18,13 @@ from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.stack import Stack
 from tailorfed.core.tensors.tree import flatten, size_in_bytes, unflatten
 from tailorfed.core.tensors.weights import Weights
-from tailorfed.methods.trees.answering import PreparedQuestion, CodedRows, TrainingRows, ValidationRows, fine
+from tailorfed.methods.trees.answering import CodedRows, PreparedQuestion, TrainingRows, ValidationRows, fine
 from tailorfed.methods.trees.columns import Coder, describe_columns
 from tailorfed.methods.trees.derivatives import basis_of, newton_steps
 from tailorfed.methods.trees.forest import Tree, joined, packed, part_of, tree_count
 from tailorfed.methods.trees.personal import PersonalTrees, ScoredRows, fit_offset, offset_step
 from tailorfed.methods.trees.predictor import TreesPredictor
 from tailorfed.methods.trees.question import Answer, Question
-
 
 _Rows = TypeVar("_Rows", bound=CodedRows)
 

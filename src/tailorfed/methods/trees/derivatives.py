@@ -14,14 +14,16 @@ _LONGEST_STEP = 2.0  # beyond it, a loss with an exponential is far from its par
 
 def basis_of(problem: Problem) -> Tensor:
     """Returns [scores, outputs]: how a tree's scores move the model's outputs."""
-    if problem.task.has_classes and problem.outputs == 2:  # only the difference of the logits counts
+    if problem.task.last_layer() is not None:  # its networks too have one score, which moves all outputs alike
+        return torch.ones(1, problem.outputs, dtype=torch.float64)
+    if problem.task.unweighted.has_classes and problem.outputs == 2:  # only the difference of the logits counts
         return torch.tensor([[-0.5, 0.5]], dtype=torch.float64)
     return torch.eye(problem.outputs, dtype=torch.float64)
 
 
 def newton_steps(gradient: np.ndarray, curvature: np.ndarray, problem: Problem) -> np.ndarray:
     steps = -gradient / np.maximum(curvature, 1e-12)
-    return steps if problem.task.is_least_squares else steps.clip(-_LONGEST_STEP, _LONGEST_STEP)
+    return steps if problem.task.unweighted.is_least_squares else steps.clip(-_LONGEST_STEP, _LONGEST_STEP)
 
 
 class Loss:

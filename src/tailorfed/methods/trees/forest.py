@@ -44,7 +44,9 @@ class Tree:
         by_column = np.unpackbits(reach[nodes], axis=2, bitorder="little").astype(bool).swapaxes(0, 1)
         return dict(zip(columns.tolist(), by_column, strict=True))
 
-    def split(self, nodes: np.ndarray, columns: np.ndarray, goes_right: np.ndarray, steps: np.ndarray | float = 0) -> Tree:
+    def split(
+        self, nodes: np.ndarray, columns: np.ndarray, goes_right: np.ndarray, steps: np.ndarray | float = 0
+    ) -> Tree:
         """Returns the tree with one more level. A child's value is its parent's plus its row of `steps`."""
         if not len(nodes):
             return self

@@ -30,12 +30,12 @@ class BoostedTrees(Method):
         leaf:   -lr G / (H + penalty),   H = sum of curvatures
         model:  shared trees + the client's offset + the client's own trees
 
-    Two trees are finished in each round, until the loss on validation rows stops falling. `--model` plays no part. The
-    default `lr` is from 0.05 to 0.2, by the number of people.
+    Three trees are finished in each round, until the loss on validation rows stops falling. `--model` plays no part. The
+    default `lr` is from 0.04 to 0.15, by the number of people, and up to twice that for several outputs.
 
     Args:
         depth: The most levels of a shared tree.
-        leaves: The most leaves of a shared tree. By default it is one for every 100 people, from 4 to 40.
+        leaves: The most leaves of a shared tree. By default it is one for every 100 people and output, from 4 to 64.
         min_leaf: The fewest people that a split aims to leave on each side. No leaf ever has fewer than 5.
         cells: About how many sums are asked about a tree's root. The traffic is in proportion.
         patience: The rounds without a lower validation loss after which no more is asked.
@@ -53,7 +53,7 @@ class BoostedTrees(Method):
     )
 
     depth: int = setting(8, "the most levels of a shared tree", ge=1, le=16)
-    leaves: int | None = setting(None, "the most leaves of a shared tree; by default 4 to 40, by size", ge=2, le=128)
+    leaves: int | None = setting(None, "the most leaves of a shared tree; by default 4 to 64, by size", ge=2, le=128)
     min_leaf: int = setting(20, "the fewest people that a split aims to leave on each side", ge=FEWEST_PEOPLE)
     cells: int = setting(250, "about how many sums are asked about a tree's root", ge=16, le=100_000)
     patience: int = setting(15, "rounds without a lower validation loss before it stops", ge=1)

@@ -146,7 +146,9 @@ class Question:
         all_cells = map(Cells, *(np.split(array, np.cumsum(column_counts)) for array in by_column))
         is_sent = np.unpackbits(record.is_sent.numpy(force=True)).astype(bool)
         asked = []
-        for number, tree, nodes, cells in zip(numbers.tolist(), unpacked(record.trees), opened, all_cells, strict=False):
+        for number, tree, nodes, cells in zip(
+            numbers.tolist(), unpacked(record.trees), opened, all_cells, strict=False
+        ):
             count = len(nodes) * cells.width
             asked.append(Growing(number, tree, nodes, cells, is_sent[:count].reshape(len(nodes), cells.width)))
             is_sent = is_sent[count:]

@@ -26,10 +26,9 @@ from tailorfed.methods.trees.splits import best_splits
 OPENING_ROUNDS = 4  # in which only the constant is fitted, since no tree is finished
 _TREES_PER_ROUND = 3
 _BINS = 255
-PS=1
-EX=1
-PG=0.5
-RAMP=4
+_TREES_PER_DEPTH = 4  # the first trees are shallow, so that there is soon a model
+_RATES = (0.04, 0.15)
+_PEOPLE_FOR_FULL_RATE = 5000
 _LEAF_PENALTY = 10.0  # in people of mean curvature
 _LEAST_GAIN = 0.5
 _PEOPLE_PER_CELL = 10
@@ -57,7 +56,9 @@ def first_state(s: ServerContext) -> Record:
     described = describe_columns(s.model)
     marks = every_mark(described)
     scores = len(basis_of(s.problem))
-    census = Growing(-1, _root(scores), np.zeros(1, np.uint8), Cells(np.arange(len(marks)), marks, are_categories(described)))
+    census = Growing(
+        -1, _root(scores), np.zeros(1, np.uint8), Cells(np.arange(len(marks)), marks, are_categories(described))
+    )
     counters = ("kept", "known", "heard", "rows", "rounds", "best_round", "started")
     return Record(
         trees=packed([], scores),
@@ -83,6 +84,12 @@ def _root(scores: int) -> Tree:
     return Tree().with_leaves(np.zeros((1, scores)))
 
 
+def _default_rate(people: int, scores: int) -> float:
+    """Few people need small steps. Several scores share each tree, and their curvature is a cautious bound."""
+    rate = np.clip(_RATES[1] * math.sqrt(people * scores / _PEOPLE_FOR_FULL_RATE), *_RATES)
+    return float(rate * min(math.sqrt(scores), 2))
+
+
 def _share_bits(rows: int) -> int:
     """Returns the bits for a sum of shares, with room for its noise and for members that join."""
     return (8 * PERSON * max(rows, 1000)).bit_length()
@@ -105,7 +112,9 @@ class ServerRound:
         self._totals = self._answer.totals / FINE_STEPS
         # A split should still have enough people when they are counted again, with noise that only takes away.
         self._least = max(growth.min_leaf, FEWEST_PEOPLE + self._noise + 4.4 * math.sqrt(self._noise))
-        self._rate = growth.rate or float(np.clip(0.15 * math.sqrt(self._people / 5000), 0.04, 0.15))
+        scores = len(server.pull)
+        self._rate = growth.rate or _default_rate(self._people, scores)
+        self._most_leaves = growth.leaves or int(np.clip(self._people * scores / _PEOPLE_PER_LEAF, 4, _MOST_LEAVES))
         self._usefulness = server.usefulness.numpy(force=True).copy()
 
     def next_state(self) -> Record:
@@ -130,7 +139,9 @@ class ServerRound:
         drawer = CellDrawer(*(tensor.numpy(force=True) for tensor in (server.bins, server.census, server.is_category)))
         asked = self._next_level(drawer)
         for number in range(int(server.started), int(server.started) + _TREES_PER_ROUND):
-            asked += self._asking(number, _root(len(server.pull)), np.zeros(1, np.int64), np.array([self._people]), drawer)
+            asked += self._asking(
+                number, _root(len(server.pull)), np.zeros(1, np.int64), np.array([self._people]), drawer
+            )
         question = Question(asked, self._next_directions(), _share_bits(max(self._rows, self._problem.rows)))
         return server.but(
             trees=joined(server.trees, packed(finished, len(server.pull))),
@@ -165,7 +176,6 @@ class ServerRound:
         words = np.zeros((len(self._answer.cells), len(self._question.is_sent)), np.int64)
         words[:, self._question.is_sent] = self._answer.cells
         gradients, shares = from_words(words, self._question.share_bits)
-        most_leaves = self._growth.leaves or int(np.clip(self._people / _PEOPLE_PER_LEAF, 4, _MOST_LEAVES))
         asked = []
         end = 0
         for growing in self._question.asked:
@@ -184,9 +194,9 @@ class ServerRound:
             tree = growing.tree.split(growing.open[best], splits.columns[best], splits.goes_right[best], steps)
 
             # Each node that is asked about costs traffic, so only the most promising stay open.
-            levels_left = min(self._growth.depth, OPENING_ROUNDS - 1 + growing.number // RAMP) - tree.depth
-            count = math.ceil((most_leaves - len(tree.leaves)) / levels_left) if levels_left else 0
-            promise = (sizes >= 2 * self._least) * sizes ** PS * splits.gain[best].repeat(2) ** PG
+            levels_left = min(self._growth.depth, OPENING_ROUNDS - 1 + growing.number // _TREES_PER_DEPTH) - tree.depth
+            count = math.ceil((self._most_leaves - len(tree.leaves)) / levels_left) if levels_left else 0
+            promise = (sizes >= 2 * self._least) * sizes * np.sqrt(splits.gain[best].repeat(2))
             children = np.sort(np.argsort(-promise, kind="stable")[:count])
             asked += self._asking(growing.number, tree, growing.tree.size + children, sizes[children], drawer)
         return asked
@@ -198,7 +208,7 @@ class ServerRound:
         gradient = on_left @ np.linalg.pinv(back @ directions, rtol=1e-3) @ back  # the likeliest with such sums
         gradient = np.stack([gradient, -gradient], axis=1).reshape(-1, len(directions))
         curvature = (sizes[:, None] + _LEAF_PENALTY) * self._totals[1] / self._people
-        return EX * min(self._rate, 0.15) * newton_steps(gradient, curvature, self._problem)
+        return min(self._rate, _RATES[1]) * newton_steps(gradient, curvature, self._problem)
 
     def _asking(
         self, number: int, tree: Tree, nodes: np.ndarray, people: np.ndarray, drawer: CellDrawer

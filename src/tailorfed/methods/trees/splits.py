@@ -12,7 +12,6 @@ from tailorfed.methods.trees.columns import MISSING
 
 _SMOOTHING = 10.0  # people without any gradient, who are added to each side and to each category
 _LUCK_OF_A_NUMBER = 2.0  # about the gain of its best threshold, where there is nothing to find
-LUCK = 1
 _DOUBT = 3.0  # standard deviations of the noise, by which a side of many cells must have more people
 
 
@@ -27,7 +26,9 @@ class Splits(NamedTuple):
     column_gains: np.ndarray  # for each of the histogram's columns, the mean over the nodes
 
 
-def best_splits(cells: Cells, gradients: np.ndarray, people: np.ndarray, least: float, noise: np.ndarray | float = 0) -> Splits:
+def best_splits(
+    cells: Cells, gradients: np.ndarray, people: np.ndarray, least: float, noise: np.ndarray | float = 0
+) -> Splits:
     """Returns the splits with the largest  G_left^2 / n_left + G_right^2 / n_right,  for gradients around their mean.
 
     Args:
@@ -59,7 +60,7 @@ def best_splits(cells: Cells, gradients: np.ndarray, people: np.ndarray, least: 
 
     # To sort many categories finds a gain in mere chance.
     spreads = np.sqrt(ordered[..., 0].clip(0) + cell_noise).sum(axis=2)
-    luck = LUCK * 2 / math.pi * spreads**2 / np.maximum(total[..., 0], 1) / gradients.shape[2]
+    luck = 2 / math.pi * spreads**2 / np.maximum(total[..., 0], 1) / gradients.shape[2]
     gains -= ((luck - _LUCK_OF_A_NUMBER).clip(0) * cells.is_category[column_of])[..., None]
     gains[np.minimum(on_left, on_right) < least + _DOUBT * (np.sqrt(blur) - math.sqrt(noise.max())).clip(0)] = -np.inf
 
