@@ -8,14 +8,15 @@ import numpy as np
 
 from tailorfed.clients.build import method_client
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.contract import ClientSetup, Downlink, PredictRequest, ReadOnlyStates, brings_client
+from tailorfed.clients.contract import ClientSetup, Downlink, PredictRequest, ReadOnlyStates, States, brings_client
 from tailorfed.clients.faults import MethodError
+from tailorfed.core.contract.capabilities import SendsChanges, capability
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.execute.reference import ReferenceExecutor
 
 
-def shared_model(plan: Plan, client_data: ClientData, downlink: Downlink, turn: int) -> Weights | None:
+def shared_model(plan: Plan, client_data: ClientData, downlink: Downlink, turn: int, states: States) -> Weights | None:
     """Returns its weights, or None for a method that shares nothing, or only a part of a model."""
     if not plan.method.uplink or len(plan.models) > 1:
         return None
@@ -26,7 +27,8 @@ def shared_model(plan: Plan, client_data: ClientData, downlink: Downlink, turn: 
     one = client_data.only(np.zeros(1, int))
     splits = {name: replace(getattr(one, name), sizes=np.zeros(1, int)) for name in ("train", "val", "test")}
     plan = replace(plan.unprotected(), model_of=np.zeros(1, int))
-    client = method_client(ClientSetup(plan, replace(one, **splits), ReadOnlyStates(None), ReferenceExecutor()))
+    held = ReadOnlyStates(states if capability(plan.method, SendsChanges) else None)
+    client = method_client(ClientSetup(plan, replace(one, **splits), held, ReferenceExecutor()))
     models: dict[int, Weights] = {}
     try:
         client.predict(PredictRequest(turn, [0], downlink, ["test"], models.__setitem__))

@@ -295,6 +295,12 @@ class NeedsRounds(Protocol):
     usual_rounds: ClassVar[int]
 
 
+class SendsChanges(Protocol):
+    """A method whose server sends only what is new, so that the rest of the shared model is in a client's state."""
+
+    sends_changes: ClassVar[bool]
+
+
 class ScalesTargets(Protocol):
     """A method whose clients each standardize a numeric target by their own rows."""
 

@@ -1,4 +1,4 @@
-"""The two loops in which growing trees spends its time: moving rows down trees, and summing them into histograms.
+"""The loops in which boosting spends its time: moving rows down trees, adding leaves, and summing histograms.
 
 A row is a byte for each column. A tree has at most 256 nodes, so no byte can index past a table.
 """
@@ -23,6 +23,8 @@ class TreeTables(NamedTuple):
     left: np.ndarray  # uint8 [trees, 256]; the right child is the next node
     column: np.ndarray  # int32 [trees, 256]
     goes_right: np.ndarray  # uint8 [trees, 256, 32]: a bit for each code, the lowest first
+    values: np.ndarray  # float64 [trees, 256, scores]
+    depth: np.ndarray  # int64 [trees]
 
 
 class HistogramTables(NamedTuple):
@@ -41,6 +43,14 @@ def descend(codes: np.ndarray, tables: TreeTables, at: np.ndarray, steps: np.nda
     arguments = [_of(codes, np.uint8), _of(at, np.uint8), _of(tables.left, np.uint8), _of(tables.column, np.int32)]
     arguments += [_of(tables.goes_right, np.uint8), _of(steps, np.int64)]
     _run("descend", arguments, codes.shape, len(at), len(codes) * int(steps.sum()))
+
+
+def add_values(scores: np.ndarray, tables: TreeTables, at: np.ndarray) -> None:
+    """Adds the values of the nodes `at` to `scores` [rows, scores], in place and tree by tree."""
+    if tables.values.shape[2] != scores.shape[1]:
+        raise ValueError("the trees have another number of outputs than the model")
+    arguments = [_of(scores, np.float64), _of(at, np.uint8), _of(tables.values, np.float64)]
+    _run("add_values", arguments, scores.shape, len(at), min(at.size, 1))  # one thread, as all trees write to a row
 
 
 def histograms(codes: np.ndarray, tables: HistogramTables, at: np.ndarray, words: np.ndarray) -> np.ndarray:
@@ -184,4 +194,30 @@ _HISTOGRAMS = _function(
     _load("last_asked", "i64", "%firsts", "%next_tree"),
     _loop("row", "0", "%rows", *_ADD_ROW),
 )
-_SOURCE = f"{_DESCEND}\n{_HISTOGRAMS}"
+
+_ADD_VALUE = (
+    _load("node", "i8", "%tree_at", "%row"),
+    _line("node_values", "double", "%score_values", "%node", "%width"),
+    _line("row_scores", "double", "%score_column", "%row", "%width"),
+    "%value = load double, ptr %node_values",
+    "%before = load double, ptr %row_scores",
+    "%after = fadd double %before, %value",
+    "store double %after, ptr %row_scores",
+)
+_ADD_VALUES = _function(
+    "add_values",
+    "scores at values",
+    "rows width",
+    _line("tree_at", "i8", "%at", "%tree", "%rows"),
+    "%first_node = mul i64 %tree, 256",
+    _line("tree_values", "double", "%values", "%first_node", "%width"),
+    _loop(
+        "score",
+        "0",
+        "%width",
+        _line("score_values", "double", "%tree_values", "%score", 1),
+        _line("score_column", "double", "%scores", "%score", 1),
+        _loop("row", "0", "%rows", *_ADD_VALUE),
+    ),
+)
+_SOURCE = f"{_DESCEND}\n{_HISTOGRAMS}\n{_ADD_VALUES}"

@@ -176,7 +176,8 @@ class SimulatedRun:
         """Returns the shared model of the selected round, if the method has one."""
         turn, server = self._selected()
         client_data = to_client_data(entry.federation, entry.public, device)
-        return shared_model(self.plan, client_data, self.schedule.server.downlink(server, turn + 1), turn)
+        downlink = self.schedule.server.downlink(server, turn + 1)
+        return shared_model(self.plan, client_data, downlink, turn, self.checkpoint)
 
     def _selected(self) -> tuple[int, Record]:
         """Returns the selected turn, and the server's state after it."""

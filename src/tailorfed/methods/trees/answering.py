@@ -9,11 +9,10 @@ import numpy as np
 
 from tailorfed.core.contract.context import Problem
 from tailorfed.core.steps.batch import Examples
-from tailorfed.core.tensors.weights import Weights
-from tailorfed.execute.native.tree_kernels import descend, histograms
+from tailorfed.execute.native.tree_kernels import add_values, descend, histograms
 from tailorfed.methods.trees.columns import Coder
 from tailorfed.methods.trees.derivatives import Loss
-from tailorfed.methods.trees.forest import add_trees, part_of, tables_of, unpacked
+from tailorfed.methods.trees.forest import Forest, add_trees, tables_of
 from tailorfed.methods.trees.people import PERSON, People, decoy_sums
 from tailorfed.methods.trees.question import FINE_STEPS, GRADIENT_STEPS, Question, histogram_tables, to_words
 
@@ -34,13 +33,13 @@ class RunningScores:
         self._scores = np.zeros((len(codes), scores))
         self._count = 0
 
-    def after(self, forest: Weights, count: int) -> np.ndarray:
+    def after(self, forest: Forest, count: int) -> np.ndarray:
         """Returns the scores after the first `count` trees. The next call changes them in place."""
         if count < self._count:
             self._scores[:] = 0
             self._count = 0
         if count > self._count:
-            add_trees(self._scores, self._codes, unpacked(part_of(forest, self._count, count)))
+            add_trees(self._scores, self._codes, forest.tables(self._count, count))
         self._count = count
         return self._scores
 
@@ -96,9 +95,9 @@ class TrainingRows(CodedRows):
         """Returns the `cells` and `leaves` of the answer, with so many `decoys` in each on average."""
         question = prepared.question
         at = self._nodes(prepared)
-        expected = np.zeros_like(gradient)  # of the growing trees, so that they do not all go after the same error
-        for growing, nodes in zip(question.asked, at, strict=True):
-            expected += growing.tree.values.astype(np.float64).take(nodes, axis=0)
+        expected = np.zeros(gradient.shape)  # of the growing trees, so that they do not all go after the same error
+        if question.asked:
+            add_values(expected, prepared.trees, at)
         along = np.rint((gradient + curvature * expected) @ (GRADIENT_STEPS * question.directions))
         along = along.clip(-self._largest, self._largest).astype(np.int64)
         bits = question.share_bits
@@ -127,7 +126,7 @@ class TrainingRows(CodedRows):
         """Returns each row's node in each growing tree."""
         asked = prepared.question.asked
         at = np.zeros((len(asked), len(self.codes)), np.uint8)
-        steps = np.array([growing.tree.depth for growing in asked], np.int64)
+        steps = prepared.trees.depth.copy()
         for place, growing in enumerate(asked):
             depth, nodes = self._reached.get(growing.number, (0, at[place]))
             if 0 < depth <= steps[place]:

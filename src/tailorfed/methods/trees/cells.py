@@ -110,7 +110,7 @@ class CellDrawer:
         """
         reach = np.ones(len(self._bins))
         for column, codes in codes_in.items():
-            reach[column] = ((codes & self._bins[column]).sum(axis=1).mean() + 1) / self._counts[column]
+            reach[column] = (np.count_nonzero(codes & self._bins[column]) / len(codes) + 1) / self._counts[column]
         waits = random.exponential(size=len(self._usable)) / appeal[self._usable]
         columns = self._usable[np.argsort(waits)][: max(round(_COLUMN_SHARE * len(waits)), 3)]
         factors = (appeal[columns] / appeal.mean()).clip(1, _MOST_EXTRA_CELLS) / reach[columns]

@@ -21,7 +21,7 @@ from tailorfed.core.tensors.weights import Weights
 from tailorfed.methods.trees.answering import CodedRows, PreparedQuestion, TrainingRows, ValidationRows, fine
 from tailorfed.methods.trees.columns import Coder, describe_columns
 from tailorfed.methods.trees.derivatives import basis_of, newton_steps
-from tailorfed.methods.trees.forest import Tree, joined, packed, part_of, tree_count
+from tailorfed.methods.trees.forest import Forest, Tree, joined, packed, part_of, tree_count
 from tailorfed.methods.trees.personal import PersonalTrees, ScoredRows, fit_offset, offset_step
 from tailorfed.methods.trees.predictor import TreesPredictor
 from tailorfed.methods.trees.question import Answer, Question
@@ -36,19 +36,19 @@ class _Message:
         self.down = down
         self.pull = down.pull.numpy(force=True)
         self.kept = int(down.kept)
-        self._all_trees: Weights | None = None
+        self._all_trees: Forest | None = None
 
     @cached_property
     def prepared(self) -> PreparedQuestion:
         return PreparedQuestion(Question.of(self.down.question))
 
-    def trees_after(self, held: Weights) -> Weights | None:
+    def trees_after(self, held: Weights) -> Forest | None:
         """Returns all shared trees, or None if a client with the trees `held` has missed some."""
         first = int(self.down.first)
         if tree_count(held) < first:
             return None
         if self._all_trees is None:
-            self._all_trees = joined(part_of(held, 0, first), self.down.trees)
+            self._all_trees = Forest(joined(part_of(held, 0, first), self.down.trees))
         return self._all_trees
 
     def kept_offset(self, state: Record) -> np.ndarray:
@@ -93,14 +93,14 @@ class TreesClient(Client):
             return state, answer
         answer.counts[0] = 1
         kept_offset = message.kept_offset(state)
-        state = state.but(trees=trees, kept_offset=torch.from_numpy(kept_offset))
+        state = state.but(trees=trees.packed, kept_offset=torch.from_numpy(kept_offset))
         if not sends or message.down.is_over:
             return state, answer
 
         problem = self.plan.problem
         rows = self._training_rows(client)
         offset = state.offset.numpy(force=True)
-        gradient, curvature = rows.loss.derivatives(rows.scores.after(trees, tree_count(trees)) + offset)
+        gradient, curvature = rows.loss.derivatives(rows.scores.after(trees, trees.count) + offset)
         if self._is_personal:
             unpulled = offset + newton_steps(gradient.sum(axis=0), curvature.sum(axis=0), problem)
             answer.totals[4] = fine(len(gradient) * unpulled**2)
@@ -125,12 +125,12 @@ class TreesClient(Client):
         share = rows / all_rows if all_rows else 1 / (self.plan.sample or self.plan.problem.clients)
         return self._decoys * min(share, 1)
 
-    def _loss_change(self, client: int, trees: Weights, kept: int, offset: np.ndarray, kept_offset: np.ndarray) -> int:
+    def _loss_change(self, client: int, trees: Forest, kept: int, offset: np.ndarray, kept_offset: np.ndarray) -> int:
         """Returns by how much the trees after those that are kept change the loss on validation rows."""
         rows = self._validation_rows(client)
         if rows.people.count < (FEWEST_PEOPLE if self.plan.masks_rare_inputs else 1):
             return 0
-        latest = rows.loss(rows.scores.after(trees, tree_count(trees)) + offset)
+        latest = rows.loss(rows.scores.after(trees, trees.count) + offset)
         return int(fine(latest - rows.loss(rows.kept.after(trees, kept) + kept_offset)).sum())
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
@@ -138,17 +138,19 @@ class TreesClient(Client):
         message = _Message(request.downlink.shared)
         is_final = request.sink is not None or "test" in request.splits
         by_split = [[np.zeros((0, self.plan.problem.outputs), np.float32)] for _ in request.splits]
-        shared: dict[int, Weights] = {}  # by count, so that they are stored once
+        shared: dict[int, Forest] = {}  # by count, so that they are stored once
         for client in request.clients:
             state = self._state(client, request.turn)
-            trees = message.trees_after(state.trees) or state.trees
-            kept = min(message.kept, tree_count(trees))
+            trees = message.trees_after(state.trees) or Forest(state.trees)
+            kept = min(message.kept, trees.count)
             with on_client(self.plan.method.name, self.setup.data.clients[client], request.turn):
                 if not is_final:
                     scores = self._validation_rows(client).kept.after(trees, kept) + message.kept_offset(state)
                     by_split[0].append((scores @ self._basis.numpy()).astype(np.float32))
                     continue
-                predictor = self._predictor(client, shared.setdefault(kept, part_of(trees, 0, kept)), message.pull)
+                predictor = self._predictor(
+                    client, shared.setdefault(kept, Forest(part_of(trees.packed, 0, kept))), message.pull
+                )
                 data = self.setup.data.load([client])
                 for parts, split in zip(by_split, request.splits, strict=True):
                     parts.append(predictor.outputs(getattr(data, split).of(client).x).numpy(force=True))
@@ -156,20 +158,20 @@ class TreesClient(Client):
                 request.sink(client, predictor.weights)
         return [np.concatenate(parts) for parts in by_split]
 
-    def _predictor(self, client: int, shared: Weights, pull: np.ndarray) -> TreesPredictor:
+    def _predictor(self, client: int, shared: Forest, pull: np.ndarray) -> TreesPredictor:
         problem = self.plan.problem
         offset = np.zeros(len(self._basis))
         personal: list[Tree] = []
         if self._is_personal and self.setup.data.train_sizes[client]:
             rows = self._training_rows(client)
-            scores = rows.scores.after(shared, tree_count(shared))
+            scores = rows.scores.after(shared, shared.count)
             offset = fit_offset(rows.loss, scores, pull, problem)
             random = keys.generator(self.plan.training.seed, "personal trees", self.setup.data.clients[client])
             train = ScoredRows(rows.codes, rows.y, rows.people, scores + offset)
             held = self._validation_rows(client)
-            val = ScoredRows(held.codes, held.y, held.people, held.kept.after(shared, tree_count(shared)) + offset)
+            val = ScoredRows(held.codes, held.y, held.people, held.kept.after(shared, shared.count) + offset)
             personal = PersonalTrees(problem, self._described, train, val, random).fit()
-        return TreesPredictor.of(self._described, self._basis, shared, personal, offset)
+        return TreesPredictor.of(self._described, self._basis, shared.packed, personal, offset)
 
     def _state(self, client: int, turn: int) -> Record:
         if (stored := self.states.get_flat(client, turn)) is not None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from tailorfed.core.tensors.weights import Weights
-from tailorfed.execute.native.tree_kernels import TreeTables, descend
+from tailorfed.execute.native.tree_kernels import TreeTables, add_values, descend
 
 NODES = 256
 _TREES_AT_ONCE = 32
@@ -70,22 +70,24 @@ def tables_of(trees: Sequence[Tree]) -> TreeTables:
         np.tile(np.arange(NODES, dtype=np.uint8), (len(trees), 1)),
         np.zeros((len(trees), NODES), np.int32),
         np.zeros((len(trees), NODES, 32), np.uint8),
+        np.zeros((len(trees), NODES, trees[0].values.shape[1] if trees else 0)),
+        np.array([tree.depth for tree in trees], np.int64),
     )
     for number, tree in enumerate(trees):
         tables.left[number, tree.nodes] = np.arange(1, tree.size, 2)
         tables.column[number, tree.nodes] = tree.columns
         tables.goes_right[number, tree.nodes] = tree.goes_right
+        tables.values[number, : tree.size] = tree.values
     return tables
 
 
-def add_trees(scores: np.ndarray, codes: np.ndarray, trees: Sequence[Tree]) -> None:
+def add_trees(scores: np.ndarray, codes: np.ndarray, trees: TreeTables) -> None:
     """Adds each tree's values to the `scores` of these rows, in place and in order."""
-    for start in range(0, len(trees), _TREES_AT_ONCE):
-        some = trees[start : start + _TREES_AT_ONCE]
-        at = np.zeros((len(some), len(codes)), np.uint8)
-        descend(codes, tables_of(some), at, np.array([tree.depth for tree in some], np.int64))
-        for tree, leaves in zip(some, at, strict=True):
-            scores += tree.values.astype(np.float64).take(leaves, axis=0)
+    for start in range(0, len(trees.depth), _TREES_AT_ONCE):
+        some = TreeTables(*(table[start : start + _TREES_AT_ONCE] for table in trees))
+        at = np.zeros((len(some.depth), len(codes)), np.uint8)
+        descend(codes, some, at, some.depth)
+        add_values(scores, some, at)
 
 
 def packed(trees: Sequence[Tree], scores: int = 0) -> Weights:
@@ -127,3 +129,17 @@ def part_of(forest: Weights, first: int, last: int | None = None) -> Weights:
 
 def joined(first: Weights, second: Weights) -> Weights:
     return Weights({name: torch.cat([tensor.cpu(), second[name].cpu()]) for name, tensor in first.items()})
+
+
+class Forest:
+    """Packed trees, with the tables of some of them, which all clients of a process share."""
+
+    def __init__(self, packed: Weights) -> None:
+        self.packed = packed
+        self.count = tree_count(packed)
+        self._tables: dict[tuple[int, int], TreeTables] = {}
+
+    def tables(self, first: int, last: int) -> TreeTables:
+        if (first, last) not in self._tables:
+            self._tables[first, last] = tables_of(unpacked(part_of(self.packed, first, last)))
+        return self._tables[first, last]

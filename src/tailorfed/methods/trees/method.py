@@ -30,8 +30,8 @@ class BoostedTrees(Method):
         leaf:   -lr G / (H + penalty),   H = sum of curvatures
         model:  shared trees + the client's offset + the client's own trees
 
-    Three trees are finished in each round, until the loss on validation rows stops falling. `--model` plays no part. The
-    default `lr` is from 0.04 to 0.15, by the number of people, and up to twice that for several outputs.
+    Three trees are finished in each round, until the loss on validation rows stops falling. `--model` plays no part.
+    The default `lr` is from 0.04 to 0.15, by the number of people, and up to twice that for several outputs.
 
     Args:
         depth: The most levels of a shared tree.
@@ -46,6 +46,7 @@ class BoostedTrees(Method):
     name = "trees"
     uplink: ClassVar[Uplink] = {"sums": Sum()}
     selects_itself = True
+    sends_changes: ClassVar[bool] = True
     usual_rounds: ClassVar[int] = 100
     sends = (
         "for groups of rows that trees tell apart, such as an age range in one ward, how many people are in the group "

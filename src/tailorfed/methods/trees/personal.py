@@ -127,7 +127,7 @@ class PersonalTrees:
                 scores[model] += tree.values[nodes]
                 trees.append(replace(tree, values=tree.values / models))
             if self._val:
-                add_trees(val_scores, self._val.codes, trees)
+                add_trees(val_scores, self._val.codes, tables_of(trees))
             yield trees, val_scores if self._val else scores[self._fold_of, np.arange(len(train.y))]
 
     def _drawer(self) -> CellDrawer:

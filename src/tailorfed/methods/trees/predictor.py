@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from tailorfed.core.contract.predictor import Predictor
 from tailorfed.core.tensors.weights import Weights
+from tailorfed.execute.native.tree_kernels import TreeTables
 from tailorfed.methods.trees.columns import CODES, Coder
 from tailorfed.methods.trees.forest import Tree, add_trees, packed, tables_of, unpacked
 
@@ -38,10 +39,18 @@ class TreesPredictor(Predictor):
         ]
         return [tree for forest in forests for tree in unpacked(forest)]
 
+    @cached_property
+    def _tables(self) -> TreeTables:
+        return tables_of(self._trees)
+
+    @cached_property
+    def _coder(self) -> Coder:
+        return Coder(self.weights)
+
     def outputs(self, x: Tensor) -> Tensor:
         weights = self.weights
         scores = np.zeros((len(x), len(weights["offset"])))
-        add_trees(scores, Coder(weights).bytes_of(x), self._trees)
+        add_trees(scores, self._coder.bytes_of(x), self._tables)
         outputs = (torch.from_numpy(scores) + weights["offset"]) @ weights["basis"].double()
         return (weights["target_shift"] + weights["target_scale"] * outputs).float().to(x.device)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -201,12 +202,16 @@ class ServerRound:
             asked += self._asking(growing.number, tree, growing.tree.size + children, sizes[children], drawer)
         return asked
 
+    @cached_property
+    def _from_directions(self) -> np.ndarray:
+        """[directions, scores]: turns sums along the directions into the likeliest gradient that has them."""
+        back = self._question.directions.T * self._totals[3]
+        return np.linalg.pinv(back @ self._question.directions, rtol=1e-3) @ back
+
     def _expected_steps(self, on_left: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Returns, for the children of new splits, about what they will add to the scores when their tree is done."""
-        directions = self._question.directions
-        back = directions.T * self._totals[3]
-        gradient = on_left @ np.linalg.pinv(back @ directions, rtol=1e-3) @ back  # the likeliest with such sums
-        gradient = np.stack([gradient, -gradient], axis=1).reshape(-1, len(directions))
+        gradient = on_left @ self._from_directions
+        gradient = np.stack([gradient, -gradient], axis=1).reshape(-1, gradient.shape[1])
         curvature = (sizes[:, None] + _LEAF_PENALTY) * self._totals[1] / self._people
         return min(self._rate, _RATES[1]) * newton_steps(gradient, curvature, self._problem)
 

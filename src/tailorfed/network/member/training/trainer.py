@@ -141,4 +141,5 @@ class Trainer:
     def shared_model(self, label: str, part: Part, down: Record) -> Weights | None:
         """Returns the team's shared model, if the method has one."""
         downlink = Downlink.of(self.protections.opened(label, part, down))
-        return shared_model(self.plans[label], self._client_data, downlink, part.done)
+        self._slot.before = self.store.state(part.base, label)
+        return shared_model(self.plans[label], self._client_data, downlink, part.done, self._slot)
