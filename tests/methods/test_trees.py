@@ -168,7 +168,7 @@ def answers_of(monkeypatch):
 def test_a_total_does_not_show_whether_a_cell_holds_a_person(monkeypatch):
     seen = answers_of(monkeypatch)
     for decoys in (0, 5):
-        trained(BoostedTrees(decoys=decoys), scenario(np.arange(900) % 7), [None])
+        trained(BoostedTrees(decoys=decoys, personal_stage=False), scenario(np.arange(900) % 7), [None])
     exact, blurred = (from_words(answer.cells[0], question.share_bits)[1] / PERSON for question, answer in seen)
     assert min((exact == 0).sum(), (exact == 1).sum()) > 20
     noise = blurred - exact
