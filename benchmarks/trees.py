@@ -1,4 +1,4 @@
-"""`trees` at its defaults: on real tables against LightGBM and CatBoost, timed against LightGBM, and in a real team.
+"""`trees` at its defaults: on real tables against LightGBM and CatBoost, and timed against LightGBM.
 
 Run it as `python -m benchmarks.trees`.
 """
@@ -7,21 +7,36 @@ from __future__ import annotations
 
 import argparse
 import time
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import lightgbm
 import numpy as np
 import pandas as pd
+import torch
 
 import tailorfed
 from benchmarks import data_files, real_tables
 from benchmarks.auto import predictions_of
 from benchmarks.output import chosen, machine, print_table, say
+from tailorfed.clients.build import make_client
+from tailorfed.clients.client_data import to_client_data
+from tailorfed.clients.contract import ClientSetup
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.planning.plan import make_plan
+from tailorfed.core.steps.training import Training
 from tailorfed.data.federation import Federation
+from tailorfed.engine.selection import Validation
+from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.planning.client_models import build_for
+from tailorfed.experiment.training.simulation import SimulatedRun
 from tailorfed.methods import BoostedTrees
 from tailorfed.methods.trees.columns import MISSING, Coder, are_categories, describe_columns
+from tailorfed.methods.trees.forest import tree_count
+from tailorfed.methods.trees.server import OPENING_ROUNDS
+from tailorfed.store.checkpoint import Checkpoint
 
 _MORE_TABLES = {
     "hotel-rates": ("bookings.csv.xz", {"client": "market_segment", "target": "avg_price_per_room", "time": "none"}),
@@ -41,8 +56,6 @@ def load(name: str, data_dir: Path) -> tailorfed.Dataset:
 
 def frame_of(federation: Federation, x: np.ndarray, binned: bool) -> pd.DataFrame:
     """The columns that `trees` splits, with real categories and gaps. If `binned`, numbers are on its grid."""
-    import torch
-
     described = describe_columns(build_for("linear", federation.schema, seed=0, head=()))
     codes = Coder(described).bytes_of(torch.from_numpy(x))
     numbers = codes if binned else x[:, described["columns"][:, 1]]
@@ -62,7 +75,7 @@ def lightgbm_error(federation: Federation, seed: int) -> float:
     """LightGBM on the same bins and training rows, without the client. Like `trees` it stops on the validation rows."""
     train, val, test = (frame_of(federation, rows.x, binned=True) for rows in _splits(federation))
     kind = lightgbm.LGBMClassifier if federation.schema.task.has_classes else lightgbm.LGBMRegressor
-    model = kind(n_estimators=200, random_state=seed, n_jobs=1, verbose=-1)
+    model = kind(n_estimators=300, random_state=seed, n_jobs=1, verbose=-1)
     stopping = [lightgbm.early_stopping(30, verbose=False)]
     model.fit(train, federation.train.y, eval_X=val, eval_y=federation.val.y, callbacks=stopping)
     return real_tables.error(predicted_by(model, test, federation), federation)
@@ -122,37 +135,47 @@ def made_up(has_classes: bool) -> pd.DataFrame:
     return frame.assign(y=y > np.median(y) if has_classes else y, site=random.integers(10, size=len(x)))
 
 
+def simulated(method: BoostedTrees, federation: Federation, rounds: int) -> tuple[int, np.ndarray]:
+    """Trains with one thread, and scores every round as a run does. Returns the shared trees and test predictions."""
+    schema = federation.schema
+    problem = Problem.of(schema.task, schema.outputs, federation.train.sizes, None)
+    model = build_for("linear", schema, seed=0, head=())
+    plan = make_plan(method, [model], np.zeros(problem.clients, int), Training(0.1, 32), problem)
+    validation = Validation(schema.task.loss_metric.name, schema)
+    with closing(Checkpoint(None)) as checkpoint, start_executor("reference", threads=1) as executor:
+        client = make_client(ClientSetup(plan, to_client_data(federation, None), checkpoint, executor))
+        run = SimulatedRun(plan, federation, client, checkpoint, rounds, validation)
+        run.run()
+        outputs = torch.from_numpy(run.outcome().test_outputs)
+    return tree_count(run.state.server_state.trees) - OPENING_ROUNDS, schema.task.expected(outputs).numpy()
+
+
+def fitted_lightgbm(federation: Federation) -> tuple[int, np.ndarray]:
+    kind = lightgbm.LGBMClassifier if federation.schema.task.has_classes else lightgbm.LGBMRegressor
+    model = kind(n_jobs=1, verbose=-1).fit(federation.train.x, federation.train.y)
+    return model.n_estimators, predicted_by(model, federation.test.x, federation)
+
+
 def timed(given: argparse.Namespace) -> None:
-    """Processor seconds with one thread, from encoded rows to test predictions, with as many trees on both sides."""
-    from tailorfed.experiment.training.comparison import Comparison
-
-    spent = []
-    train_one = Comparison._train_one
-
-    def timed_training(*arguments: Any, **options: Any) -> Any:
-        start = time.process_time()
-        outcome = train_one(*arguments, **options)
-        spent.append(time.process_time() - start)
-        return outcome
-
-    Comparison._train_one = timed_training  # type: ignore[method-assign]
+    """Processor seconds with one thread, from encoded rows to test predictions."""
+    learners = {
+        "LightGBM at its defaults": fitted_lightgbm,
+        "Shared trees of that size": partial(simulated, BoostedTrees(leaves=31, personal_stage=False), rounds=41),
+        "`trees` at its defaults": partial(simulated, BoostedTrees(), rounds=BoostedTrees.usual_rounds),
+    }
     rows = []
-    for has_classes in (False, True):
-        data = tailorfed.load(made_up(has_classes), client="site", target="y")
-        federation = data.prepare(0)
-        kind = lightgbm.LGBMClassifier if has_classes else lightgbm.LGBMRegressor
-        for is_personal in (False, True):
-            ours, _ = trees_error(data, federation, 0, personal_stage=is_personal)
-            rows.append(
-                ["classes" if has_classes else "numbers", f"trees, personal_stage={is_personal}", spent[-1], ours]
-            )
-        for trees in (100, 200):
+    for target in ("Numbers", "Classes"):
+        federation = tailorfed.load(made_up(target == "Classes"), client="site", target="y").prepare(0)
+        simulated(BoostedTrees(personal_stage=False), federation, rounds=1)  # imports and compiles
+        for name, learner in learners.items():
             start = time.process_time()
-            model = kind(n_estimators=trees, n_jobs=1, verbose=-1).fit(federation.train.x, federation.train.y)
-            error = real_tables.error(predicted_by(model, federation.test.x, federation), federation)
-            rows.append([rows[-1][0], f"LightGBM, {trees} trees", time.process_time() - start, error])
-    cells = [[target, learner, f"{seconds:.2f}", f"{error:#.4g}"] for target, learner, seconds, error in rows]
-    print_table(["Target", "Learner", "Processor seconds", "Error"], cells)
+            trees, predicted = learner(federation)
+            seconds = time.process_time() - start
+            rows.append(
+                [target, name, str(trees), f"{seconds:.1f}", f"{real_tables.error(predicted, federation):#.4g}"]
+            )
+            say(f"{rows[-1]}")
+    print_table(["Target", "Learner", "Trees", "Processor seconds", "Error"], rows)
     print(f"\n{machine()}.")
 
 

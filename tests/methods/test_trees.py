@@ -272,7 +272,7 @@ def test_clients_whose_targets_are_a_thousand_times_apart_each_get_a_good_model(
     assert (errors < 0.2 * table.groupby("shop").sales.var()).all()
 
 
-def outcomes(rows=1500):
+def outcomes(rows=4500):
     """Each outcome follows `marked`, by a known amount."""
     random = np.random.default_rng(0)
     marked = random.random(rows) < 0.5
@@ -305,7 +305,7 @@ def test_it_learns_each_task_through_its_loss(options, differences):
     table = outcomes()
     used = {"site", "x", "noise", *np.hstack(list(options.values()))}
     table = table[[name for name in table if name in used]]
-    result = tailorfed.run(tailorfed.load(table, client="site", **options), "trees", rounds=35, **QUICK)
+    result = tailorfed.run(tailorfed.load(table, client="site", **options), "trees", rounds=25, **QUICK)
     predicted = result.predict(table)
     for name, expected in differences.items():
         found = predicted[name][table.x > 1].mean() - predicted[name][table.x < 1].mean()
