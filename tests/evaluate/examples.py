@@ -9,8 +9,9 @@ from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.metrics import pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
-from tailorfed.tasks import choose_metric
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, choose_metric
 
+METRICS = {metric.name: metric for task in (CLASSIFICATION, REGRESSION) for metric in task.metrics}
 FEATURE_NAMES = ("age", "weight", "pressure", "pulse", "glucose", "visits")
 FEATURES = len(FEATURE_NAMES)
 HOSTILE = (

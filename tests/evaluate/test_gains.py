@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
+from evaluate.examples import METRICS
 from scipy import stats
 
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.metrics import pooled
 from tailorfed.evaluate.people import PERIODS, Sample
 from tailorfed.evaluate.statistics.comparison import compare
-from tailorfed.tasks import BUILT_IN_METRICS as METRICS
 from tailorfed.tasks import CLASSIFICATION
 from tailorfed.tasks.class_metrics import IMAGINARY_PLACEMENT
 

@@ -2,6 +2,7 @@ import warnings
 
 import numpy as np
 import pytest
+from evaluate.examples import METRICS
 from scipy.special import softmax
 from sklearn import metrics as sk
 
@@ -12,7 +13,6 @@ from tailorfed.evaluate.metrics import by_group, pooled
 from tailorfed.experiment.planning.defaults import settle_from_sums
 from tailorfed.experiment.settings.input_sizes import InputSizes
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.tasks import BUILT_IN_METRICS as METRICS
 from tailorfed.tasks import CLASSIFICATION, choose_metric
 
 REGRESSION = Schema(task="regression", target="t", input_shape=(1,), target_mean=50, target_scale=7)
@@ -91,8 +91,9 @@ def test_the_default_metric_can_see_a_rare_outcome(class_rows, metric):
 
 
 def test_choosing_a_metric():
-    assert [choose_metric(None, task).name for task in tasks.BUILT_IN_TASKS.values()] == ["accuracy", "rmse"]
-    assert [task.loss_metric.name for task in tasks.BUILT_IN_TASKS.values()] == ["log_loss", "rmse"]
+    some = list(map(tasks.find_task, ("classification", "regression", "count")))
+    assert [choose_metric(None, task).name for task in some] == ["accuracy", "rmse", "deviance"]
+    assert [task.loss_metric.name for task in some] == ["log_loss", "rmse", "deviance"]
     assert choose_metric(" Balanced-Accuracy", CLASSIFICATION).name == "balanced_accuracy"
     with pytest.raises(InputError, match="Did you mean 'accuracy'"):
         choose_metric("acuracy", CLASSIFICATION)

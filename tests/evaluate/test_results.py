@@ -5,13 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from evaluate.as_json import build_results, render_report, results_table
-from evaluate.examples import make_repeat, make_results
+from evaluate.examples import METRICS, make_repeat, make_results
 from sklearn import dummy
 from sklearn import metrics as sk
 
 from tailorfed.core.contract.search_pictures import SEARCH
 from tailorfed.data.federation import SplitDescription
-from tailorfed.tasks import BUILT_IN_METRICS as METRICS
 from tailorfed.tasks import REGRESSION
 
 

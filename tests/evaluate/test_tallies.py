@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from evaluate.examples import METRICS
 
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.metrics import pooled
@@ -12,7 +13,6 @@ from tailorfed.evaluate.tallies import (
     tally_sensitivity,
     tally_size,
 )
-from tailorfed.tasks import BUILT_IN_METRICS as METRICS
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, SiteMetric
 
 CASES = [(name, n) for name, of in METRICS.items() for n in ((0,) if of in REGRESSION.metrics else (2, 5))]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from evaluate.as_json import build_results, build_team_results, client_columns, open_scores, print_summary, verdict
-from evaluate.examples import make_repeat
+from evaluate.examples import METRICS, make_repeat
 from evaluate.teams import hidden_total, labels_of, member, member_results, team_results
 from pydantic import ValidationError
 from rich.console import Console
@@ -19,7 +19,6 @@ from tailorfed.evaluate.team.format_1 import read_format_1
 from tailorfed.evaluate.team.member_scores import OpenScore, OpenScores, ScoreSums, score_sums, score_sums_size
 from tailorfed.report import wording
 from tailorfed.report.paper.exhibits import paper_exhibits
-from tailorfed.tasks import BUILT_IN_METRICS as METRICS
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, MeanMetric, SiteMetric
 
 CASES = [(name, 0 if of in REGRESSION.metrics else 2 + len(name) % 2) for name, of in METRICS.items()]

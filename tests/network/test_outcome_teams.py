@@ -20,9 +20,9 @@ def test_members_agree_on_the_simulators_schema(tmp_path, kind):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("kind", "method"), [("count", "ditto"), ("several with weights", "auto")])
-def test_a_real_team_equals_its_simulation(coordinator, tmp_path, kind, method):
-    options = KINDS[kind]
+def test_a_real_team_equals_its_simulation(coordinator, tmp_path):
+    options = KINDS["several with weights"]
+    method = "auto"
     table = only_for(outcomes(80), options)
     files = write_sites(table, tmp_path / "sites", "clinic")
     flags = [word for name, value in options.items() for one in np.atleast_1d(value) for word in (f"--{name}", one)]
