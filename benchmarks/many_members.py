@@ -74,6 +74,7 @@ def run_members(invitations: dict[str, str], folder: Path) -> None:
             thread.start()
     for thread in threads:
         thread.join()
+    (folder / f"{os.getpid()}.seconds").write_text(str(time.process_time()))
 
 
 def write_sites(names: list[str], folder: Path) -> None:
@@ -115,6 +116,7 @@ def measure(folder: Path, members: int, sample: int, rounds: int, processes: int
             return coordinator.home.execute(query).fetchone()[0]
 
         task = ["--target", "outcome", "--method", "ditto", "--no-baselines", "--model", "linear"]
+        task += ["--patience", "600"]  # the members wait for each other's processor
         coordinator.team("create", "t", *task, "--sample", sample, "--rounds", rounds)
         invitations = {name: coordinator.invite("t", name) for name in names}
         shares = [{name: invitations[name] for name in names[first::processes]} for first in range(processes)]
@@ -139,6 +141,7 @@ def measure(folder: Path, members: int, sample: int, rounds: int, processes: int
     print(f"\nUpdates in each round's secure sum: {[len(step['counted']['ditto']) for step in steps[:rounds]]}")
     print(f"Validation scores: {[step['points']['ditto']['val'] for step in steps if step['points']]}")
     print(f"Members with models and results: {len(list(folder.glob('members/*/results.json')))}")
+    print(f"All members' CPU: {sum(float(path.read_text()) for path in folder.glob('*.seconds')):.0f} s")
     print(f"Protections: {[entry['name'] for entry in status['protections']]}")
     print(f"Notes and warnings: {[*status['notes'], *status['warnings']]}")
 

@@ -9,7 +9,7 @@ from Crypto.Protocol.SecretSharing import Shamir
 from tailorfed.core.planning.protection import Protection
 from tailorfed.privacy.ckks import EncryptedSum, SecretKey, shape_for
 from tailorfed.privacy.full_sum import FullMasker
-from tailorfed.privacy.recovery import recovered
+from tailorfed.privacy.recovery import recovered, split
 from tailorfed.privacy.sealing import KeyPair
 from tailorfed.privacy.secure_sum import Commitments, Masker, SumRefused, counted_words, routed, to_words, unmasked
 from tailorfed.privacy.summands import LARGEST_SUM, OutOfRangeError, check_range
@@ -141,6 +141,9 @@ def test_secrets_are_recovered_as_the_library_recovers_them(seed):
     shares = Shamir.split(needed, members, secret)
     given = [shares[number] for number in sorted(random.choice(members, needed, replace=False))]
     assert recovered(*zip(*given, strict=True)) == Shamir.combine(given) == secret
+    ours = list(enumerate(split(secret, needed, members), start=1))
+    assert Shamir.combine(ours[-needed:]) == secret != Shamir.combine(ours[: needed - 1])
+    assert not set(ours) & set(enumerate(split(secret, needed, members), start=1))
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -337,7 +337,7 @@ def test_only_the_protections_need_their_extra(extra, working):
         if sys.argv[1] == "network":
             import tailorfed.network.coordinator.driver, tailorfed.network.member.joining
         else:
-            sys.modules["Crypto"] = None
+            sys.modules["cryptography"] = None
         import tailorfed
         data = tailorfed.load("digits", partition="iid", clients=3)
         for options in ({"aggregate": "median"}, {"secure_sum": True}, {"encrypt": True}, {"dp_epsilon": 1}):

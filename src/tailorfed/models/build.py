@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import itertools
 import math
@@ -17,6 +16,7 @@ from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.model.frozen import freeze
 from tailorfed.core.model.signature import InputTensor, PickPrediction, UnpackInputs
 from tailorfed.core.tensors.keys import derive_key, seeded_torch
+from tailorfed.core.tensors.paging import copied_module, page_out
 from tailorfed.core.tensors.weights import without_compile_prefix
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models import builtin, recurrent, resnet
@@ -64,6 +64,7 @@ def build_architecture(
     outputs = outputs if last_layer is None else 1
     with seeded_torch(derive_key(seed, "model")):
         module = as_eager(_make_module(spec, example, outputs)).to(example.device, dtype)
+        page_out(module)
         module = _with_signature(module, example, inputs, outputs)
         check_module(module, example, outputs)
         head = [without_compile_prefix(name) for name in head]
@@ -173,7 +174,7 @@ def _call_factory(factory: Callable[..., Any], input_shape: tuple[int, ...], out
 
 def _copied(module: nn.Module) -> nn.Module:
     try:
-        return copy.deepcopy(module)
+        return copied_module(module)
     except Exception as error:
         raise InputError(
             f"The model cannot be copied: {str(error).partition('.')[0]}. Give lazy batch norm through a factory, and "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.model.signature import InputTensor, inputs_of
 from tailorfed.core.tensors import keys
+from tailorfed.core.tensors.paging import copied_module
 from tailorfed.core.tensors.precision import exact_arithmetic
 from tailorfed.errors import InputError
 
@@ -63,7 +63,7 @@ def returns_several(module: nn.Module, example: Tensor) -> bool:
         return True
     try:
         with torch.no_grad(), keys.seeded_torch(0):
-            return not isinstance(copy.deepcopy(module).train()(example.clone()), Tensor)
+            return not isinstance(copied_module(module).train()(example.clone()), Tensor)
     except Exception:  # building the architecture meets the same failure, and explains it
         return False
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 VERSION = 1
 ROOT = f"/v{VERSION}"
 HEARTBEAT_SECONDS = 3.0  # see `TeamTask.heartbeat` and `slower_heartbeat`
-_HEARTBEATS_A_SECOND = 50  # of a whole team
+_HEARTBEATS_A_SECOND = 10  # of a whole team
 LONGEST_WAIT = 25.0  # seconds, for an instruction; proxies cut connections that are silent for much longer
 MOST_PROFILE_BYTES = 64 * 2**20
 MOST_COLUMNS_BYTES = 2**20  # of the names of the columns that disagree

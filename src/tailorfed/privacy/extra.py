@@ -8,7 +8,7 @@ from tailorfed.core.planning.protection import Protection
 from tailorfed.errors import InputError
 
 _MODULES = {
-    "--secure-sum": ("cryptography", "Crypto"),
+    "--secure-sum": ("cryptography",),
     "--encrypt": ("cryptography", "tenseal"),
     "--dp-epsilon": ("cryptography", "dp_accounting"),
 }

@@ -1,12 +1,13 @@
-"""Recovers many secrets from the shares of the same members, as `Shamir.combine` of PyCryptodome would one by one.
+"""Shamir's secret sharing, with the shares of PyCryptodome's `Shamir`, against which it is tested.
 
-That function works out the Lagrange weights anew for each secret, so a sum's cost would be cubic in its members.
-The weights depend only on who gives the shares. Numbers are polynomials over GF(2), modulo x^128 + x^7 + x^2 + x + 1.
+That class would take most of a sum's time. It works out the Lagrange weights anew for each secret, although they
+depend only on who gives the shares. Numbers are polynomials over GF(2), modulo x^128 + x^7 + x^2 + x + 1.
 """
 
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Sequence
 
 SHARE_BYTES = 16
@@ -14,8 +15,20 @@ _BITS = 8 * SHARE_BYTES
 _MODULUS = 1 << _BITS | 0x87
 
 
+def split(secret: bytes, needed: int, count: int) -> list[bytes]:
+    """Returns the shares for the places 1 to `count`. Any `needed` of them give the secret, and fewer tell nothing."""
+    coefficients = [*(int.from_bytes(os.urandom(SHARE_BYTES)) for _ in range(needed - 1)), int.from_bytes(secret)]
+    shares = []
+    for place in range(1, count + 1):
+        value = 0
+        for coefficient in coefficients:  # by Horner's rule
+            value = _product(value, place) ^ coefficient
+        shares.append(value.to_bytes(SHARE_BYTES))
+    return shares
+
+
 def recovered(places: Sequence[int], shares: Sequence[bytes]) -> bytes:
-    """Returns the secret. `places` are the numbers that `Shamir.split` gave these `shares`."""
+    """Returns the secret, from the `shares` that `split` gave to these `places`."""
     secret = 0
     for weight, share in zip(_weights(tuple(places)), shares, strict=True):
         secret ^= _product(int.from_bytes(share), weight)

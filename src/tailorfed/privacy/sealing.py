@@ -22,9 +22,12 @@ class KeyPair:
     def __init__(self, secret: bytes) -> None:
         self._private = X25519PrivateKey.from_private_bytes(derived(secret, "key pair"))
         self.public = self._private.public_key().public_bytes_raw()
+        self._agreed: dict[bytes, bytes] = {}  # a survey masks every answer with the same neighbours
 
     def agreed_with(self, public: bytes) -> bytes:
-        return self._private.exchange(X25519PublicKey.from_public_bytes(public))
+        if public not in self._agreed:
+            self._agreed[public] = self._private.exchange(X25519PublicKey.from_public_bytes(public))
+        return self._agreed[public]
 
     def seal(self, content: bytes, receiver: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)

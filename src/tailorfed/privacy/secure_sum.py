@@ -16,14 +16,13 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
-from Crypto.Protocol.SecretSharing import Shamir
 from pydantic import BaseModel, ConfigDict, Field
 
 from tailorfed.core.planning.protection import Protection
 from tailorfed.core.tensors.paging import pieces as stretches
 from tailorfed.privacy.neighbours import Ring
 from tailorfed.privacy.randomness import derived, streaming
-from tailorfed.privacy.recovery import SHARE_BYTES, recovered
+from tailorfed.privacy.recovery import SHARE_BYTES, recovered, split
 from tailorfed.privacy.sealing import KEY_BYTES, SEAL_BYTES, KeyPair
 from tailorfed.privacy.words import decoded, encoded
 
@@ -84,10 +83,10 @@ class Masker:
                 raise SumRefused("the roster does not have each member's keys once")
             self._check_count(len(public_keys), len(public_keys))
             needed = self._protection.shares_needed(len(public_keys))
-            seeds, keys = (Shamir.split(needed, len(public_keys), secret) for secret in (self._seed, self._key))
+            seeds, keys = (split(secret, needed, len(public_keys)) for secret in (self._seed, self._key))
             self.vows.sent = {
                 client: self._sealing.seal(seed + key, public_keys[client][:KEY_BYTES])
-                for client, (_, seed), (_, key) in zip(sorted(public_keys), seeds, keys, strict=True)
+                for client, seed, key in zip(sorted(public_keys), seeds, keys, strict=True)
             }
             self.vows.public_keys = dict(public_keys)
         if self.vows.public_keys != public_keys:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import datetime
+import functools
 import hashlib
 import json
 from collections.abc import Iterator
@@ -143,6 +144,7 @@ class _GainScale:
         return round(100 * (gain - self.low) / self.span, 2)
 
 
+@functools.cache  # compiling the templates is most of a small report's time
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("tailorfed.report", "assets"),

@@ -112,7 +112,7 @@ class Architecture:
         has_token_input = any(part.dtype != "float" for part in inputs_of(module))
         self.takes_tokens = has_token_input or not example.is_floating_point()
         share_originals(module)
-        paging.page_out([parameter for parameter in module.parameters() if not is_frozen(parameter)])
+        paging.page_out(module)
         self._template = module
         self._module = sharing_copy(module)
         self._slots: list[tuple[dict[str, Any], str, str]] = []  # a layer's dict, the key in it, and the weight's name

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from tailorfed.core.tensors.paging import copied_module
 from tailorfed.errors import InputError
 
 
@@ -79,4 +79,4 @@ def share_originals(module: nn.Module) -> None:
 def sharing_copy(module: nn.Module) -> nn.Module:
     """Returns a deep copy that shares the memory of the frozen parameters. They must not be changed in place."""
     frozen = filter(is_frozen, module.parameters())
-    return copy.deepcopy(module, {id(parameter): FrozenParameter(parameter.data, False) for parameter in frozen})
+    return copied_module(module, {id(parameter): FrozenParameter(parameter.data, False) for parameter in frozen})

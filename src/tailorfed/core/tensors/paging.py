@@ -7,6 +7,7 @@ back to the system. Outside it, these functions work in ordinary memory.
 
 from __future__ import annotations
 
+import copy
 import mmap
 import tempfile
 import threading
@@ -19,7 +20,7 @@ from typing import IO, Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tailorfed.core.tensors.tree import Tree, flatten, unflatten
 
@@ -66,22 +67,44 @@ def zeros(kinds: Sequence[Kind]) -> list[Tensor]:
 def copied(tree: Tree) -> Tree:
     """Returns a copy of the tree's tensors."""
     tensors, layout = flatten(tree)
-    kinds = [(tensor.shape, tensor.dtype) for tensor in tensors]
-    if not is_paged(kinds):
-        return unflatten([tensor.detach().clone() for tensor in tensors], layout)
-    copies = zeros(kinds)
-    for copy, tensor in zip(copies, tensors, strict=True):
-        for target, source in pieces(copy, tensor.detach()):
+    return unflatten(_copies(tensors), layout)
+
+
+def page_out(module: nn.Module) -> None:
+    """Moves the values of a large module's parameters to a file, unless they are in one."""
+    in_memory = [parameter for parameter in _plain_parameters(module) if parameter.untyped_storage().resizable()]
+    if is_paged(_kinds(in_memory)):
+        for parameter, values in zip(in_memory, _copies(in_memory), strict=True):
+            parameter.data = values
+
+
+def copied_module(module: nn.Module, memo: dict[int, Any] | None = None) -> nn.Module:
+    """Returns what `copy.deepcopy` does."""
+    memo = memo or {}
+    parameters = _plain_parameters(module)
+    if is_paged(_kinds(parameters)):
+        for parameter, values in zip(parameters, _copies(parameters), strict=True):
+            memo[id(parameter)] = nn.Parameter(values, parameter.requires_grad)
+    return copy.deepcopy(module, memo)
+
+
+def _plain_parameters(module: nn.Module) -> list[nn.Parameter]:
+    """Leaves out frozen and lazy parameters, which have their own ways to be copied."""
+    return [parameter for parameter in module.parameters() if type(parameter) is nn.Parameter]
+
+
+def _kinds(tensors: Iterable[Tensor]) -> list[Kind]:
+    return [(tensor.shape, tensor.dtype) for tensor in tensors]
+
+
+def _copies(tensors: Sequence[Tensor]) -> list[Tensor]:
+    if not is_paged(_kinds(tensors)):
+        return [tensor.detach().clone() for tensor in tensors]
+    copies = zeros(_kinds(tensors))
+    for whole, tensor in zip(copies, tensors, strict=True):
+        for target, source in pieces(whole, tensor.detach()):
             target.copy_(source)
-    return unflatten(copies, layout)
-
-
-def page_out(tensors: Sequence[Tensor]) -> None:
-    """Moves the values of these tensors to a file, if they are large."""
-    if is_paged((tensor.shape, tensor.dtype) for tensor in tensors):
-        layout = ("record", tuple((str(number), None) for number in range(len(tensors))))
-        for tensor, copy in zip(tensors, flatten(copied(unflatten(tensors, layout))).tensors, strict=True):
-            tensor.data = copy
+    return copies
 
 
 def pieces(*arrays: Values) -> Iterator[list[Values]]:
