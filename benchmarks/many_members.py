@@ -46,13 +46,17 @@ def run_members(invitations: dict[str, str], folder: Path) -> None:
     os.dup2(log, 2)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    os.nice(10)  # or the coordinator's few threads would hardly ever run
     turn = threading.Lock()
+    has_joined = {name: threading.Event() for name in invitations}
     send = Link.send
 
-    def send_out_of_turn(*given: Any, **options: Any) -> Any:
+    def send_out_of_turn(link: Link, method: str, path: str, *given: Any, **options: Any) -> Any:
+        if "/orders/next" in path:
+            has_joined[threading.current_thread().name].set()
         turn.release()
         try:
-            return send(*given, **options)
+            return send(link, method, path, *given, **options)
         finally:
             turn.acquire()
 
@@ -68,10 +72,10 @@ def run_members(invitations: dict[str, str], folder: Path) -> None:
             )
 
     Link.send = send_out_of_turn
-    threads = [threading.Thread(target=member, args=(name,)) for name in invitations]
+    threads = [threading.Thread(target=member, args=(name,), name=name) for name in invitations]
     for thread in threads:
-        with turn:
-            thread.start()
+        thread.start()
+        has_joined[thread.name].wait()
     for thread in threads:
         thread.join()
     (folder / f"{os.getpid()}.seconds").write_text(str(time.process_time()))
