@@ -116,7 +116,7 @@ def test_people_who_had_to_wait_come_in_once_they_are_enough(tmp_path):
     site = Site(tmp_path)
     first = site.train(patients(100))
     assert site.train(pd.concat([patients(100), patients(4, 100)], ignore_index=True)) == first
-    assert "4 rows sit this training out" in " ".join(site.data.notes)
+    assert "4 rows sit this one out" in " ".join(site.data.notes)
     third = site.train(pd.concat([patients(100), patients(4, 100), patients(40, 200)], ignore_index=True))
     assert sum(map(len, third)) == 144
 

@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from federations import Coordinator, until, write_sites
+from safetensors.numpy import load_file
+from scipy.stats import binomtest
 from support import visits
 
 import tailorfed
 from tailorfed.network.credentials import Invitation
+from tailorfed.network.member.training.succession import _verdict
 
 TASK = ["--target", "readmitted", "--model", "linear", "--method", "ditto", "--rounds", 3]
 
@@ -81,6 +84,14 @@ def test_a_team_that_has_not_started_is_corrected_and_deleted(team, tmp_path):
     assert not team("create", "t", *TASK).returncode and task()["data"] == {"target": "readmitted"}
 
 
+@pytest.mark.parametrize(("won", "lost"), [(0, 0), (5, 0), (7, 0), (7, 1), (2, 12), (30, 22)])
+def test_two_models_are_told_apart_as_by_the_sign_test(won, lost):
+    gains = np.array([1.0] * won + [-1.0] * lost + [0.0] * 20)
+    is_clear = won + lost > 0 and binomtest(won, won + lost).pvalue < 0.05
+    expected = ("better" if won > lost else "worse") if is_clear else "within_noise"
+    assert _verdict(gains, None) == _verdict(gains.repeat(3), np.arange(len(gains)).repeat(3)) == expected
+
+
 @pytest.mark.long
 def test_three_trainings_with_a_newcomer_a_leaver_kills_and_a_stop(coordinator, files, team, cli):
     late = files.pop("zurich")
@@ -128,6 +139,12 @@ def test_three_trainings_with_a_newcomer_a_leaver_kills_and_a_stop(coordinator, 
     assert second != first and chances(bern / "trainings" / "1", late) == first
     assert "newest test rows" in joined["bern"].output and "--rounds 30" in joined["bern"].output
     assert "newest test rows" in (bern / "report.html").read_text()
+    marks = [load_file(path)["marks"] for path in sorted(bern.glob("history/*/split.safetensors"))]
+    newest = pd.read_csv(files["bern"])[len(marks[0]) :][marks[1][len(marks[0]) :] == 2]
+    shown = json.loads(cli("trainings", bern, "--json").stdout)["trainings"][1]["comparison"]
+    for key, folder in {"score": bern, "earlier_score": bern / "trainings" / "1"}.items():
+        predicted = tailorfed.open_run(folder).predict(newest).prediction.to_numpy()
+        assert shown[key] == pytest.approx((predicted == newest.readmitted.to_numpy()).mean())
     assert "Training 1 (in use)" in cli("trainings", bern, "--use", 1).stdout and chances(bern, late) == first
     assert not cli("trainings", bern, "--use", 2).returncode and chances(bern, late) == second
 
@@ -157,7 +174,7 @@ def test_a_member_that_stays_accepts_by_its_policy_and_keeps_its_own_ledger(coor
     private = ["--dp-epsilon", 2, "--dp-level", "row"]
     team("create", "t", *TASK, "--method", "fedavg", "--no-baselines", "--target", "wrong", *private)
     team("correct", "t", "--target", "readmitted", "--method", "fedavg")
-    stay = {"basel": ["same", "--require", "dp=5"], "bern": ["any", "--require", "dp=9"], "zurich": ["same"]}
+    stay = {"basel": ["same", "--require", "row-dp=5"], "bern": ["any", "--require", "row-dp=9"], "zurich": ["same"]}
     joined = {name: coordinator.join_all("t", {name: files[name]}, "--stay", *stay[name])[name] for name in stay}
 
     def said(name, words, times=1):
@@ -259,7 +276,7 @@ def test_a_team_of_format_1_trains_again_and_keeps_its_models(tmp_path, team, cl
         first = chances(bern, files["bern"])
         assert "Training 1 (in use)" in cli("trainings", bern).stdout
         (one,) = json.loads(team("compare", "over", "--json").stdout)["trainings"]
-        assert one["test"] and one["members"] == ["basel", "bern"]
+        assert one["test"] and one["members"] == ["bern"]
         refused(team("retrain", "over", "--warm"), "no record")
         assert not team("retrain", "over").returncode
         joined = coordinator.join_all("over", files)  # the address is new, so they are invited again

@@ -52,7 +52,7 @@ class Consent:
             say("Not accepted: it is not the same task. To accept it, run `tailorfed join` without --stay.")
             return False
         if offered.settings().protection.dp_epsilon and not {"dp", "row-dp"}.intersection(demands):
-            say("Not accepted: each training adds to your privacy budget. Set its limit with --require dp=EPSILON.")
+            say("Not accepted: each training adds to your privacy budget. Set its limit with --require dp or row-dp.")
             return False
         say(f"Accepted, by --stay {self.stay}.")
         return True

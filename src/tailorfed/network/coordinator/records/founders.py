@@ -45,4 +45,4 @@ def check_enough_founders(home: Home, team: Team) -> None:
 def _pending(home: Home, team: Team) -> str | None:
     """Returns a sentence on the members that have yet to accept the latest task, if there are any."""
     names = [member.name for member in members_of(home, team.id) if member.state == "pending"]
-    return f"Start again once {listed(names)} have accepted with `tailorfed join`." if names else None
+    return f"It waits for {listed(names)} to accept with `tailorfed join`." if names else None

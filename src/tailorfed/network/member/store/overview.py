@@ -81,7 +81,6 @@ def comparison_sentence(number: int, comparison: dict[str, Any]) -> str:
     sentence = f"On your {rows}, the {comparison['metric']} is {scores} {comparison['with']}."
     if not comparison["is_fair"]:
         return f"{sentence} The earlier model may have been trained on some of these rows, which would flatter it."
-    low, high = comparison["gain_interval"] or (0, 0)
-    if low > 0 or high < 0:
-        return f"{sentence} The new model is {'better' if low > 0 else 'worse'}, beyond chance."
+    if comparison["verdict"] != "within_noise":
+        return f"{sentence} The new model is {comparison['verdict']}, beyond chance."
     return f"{sentence} These rows cannot tell the two apart."

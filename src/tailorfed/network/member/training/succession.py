@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import stats
 
 from tailorfed.data.federation import Rows
 from tailorfed.data.sites import SiteData
@@ -24,6 +23,9 @@ from tailorfed.store.run_folder import RunFolder
 from tailorfed.store.trainings import ABOUT, FORMAT, MemberTrainings
 
 _FEWEST_NEW_ROWS = 20  # with fewer, all test rows are used
+_LEVEL = 0.05
+_FLIPS = 4000
+_MOST_FLIPPED = 500  # further people are flipped together with one of these
 
 
 def begin(trainings: MemberTrainings, number: int) -> None:
@@ -74,7 +76,7 @@ def _add_to_report(folder: RunFolder, notes: list[str]) -> None:
 
 
 def _compare(present_folder: RunFolder, new_folder: RunFolder, setup: Setup) -> dict[str, Any]:
-    """Returns both models' scores on the same test rows, and the 95% interval of the new one's gain."""
+    """Returns both models' scores on the same test rows, and whether the new one's is better."""
     present = StoredRun(present_folder, None, [])
     new = StoredRun(new_folder, None, [])
     if "stream" in present.results or (present.schema.target, present.schema.task) != (
@@ -103,7 +105,7 @@ def _compare(present_folder: RunFolder, new_folder: RunFolder, setup: Setup) -> 
         "metric": metric.label,
         "score": score,
         "earlier_score": earlier_score,
-        "gain_interval": _interval(metric.sign * (parts - earlier_parts), rows.people),
+        "verdict": _verdict(metric.sign * (parts - earlier_parts), rows.people),
     }
 
 
@@ -126,13 +128,12 @@ def outputs_of(run: StoredRun, label: str | None, rows: Rows) -> np.ndarray:
         return run.predictor(0, label).outputs(torch.as_tensor(rows.x)).double().numpy(force=True)
 
 
-def _interval(gains: np.ndarray, people: np.ndarray | None) -> list[float] | None:
-    """Returns the t interval of the rows' mean gain, in which a person's rows count together."""
+def _verdict(gains: np.ndarray, people: np.ndarray | None) -> str:
+    """Tests the rows' total gain by flipping each person's sign at random. That holds however few differ."""
     persons = np.arange(len(gains)) if people is None else np.unique(people, return_inverse=True)[1]
-    count = int(persons.max()) + 1
-    if count < 2 or not np.isfinite(gains).all():
-        return None
-    deviations = np.bincount(persons, gains - gains.mean())
-    error = np.sqrt(count / (count - 1) * np.square(deviations).sum()) / len(gains)
-    half = float(stats.t.ppf(0.975, count - 1) * error)
-    return [float(gains.mean()) - half, float(gains.mean()) + half]
+    totals = np.bincount(persons % _MOST_FLIPPED, gains)
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_FLIPS, len(totals)))
+    is_smaller = np.abs(signs @ totals) < abs(totals.sum()) * (1 - 1e-9)
+    if is_smaller.mean() <= 1 - _LEVEL:
+        return "within_noise"
+    return "better" if totals.sum() > 0 else "worse"
