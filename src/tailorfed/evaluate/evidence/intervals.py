@@ -52,7 +52,8 @@ def coverage_warnings(results: Results, people: float) -> list[str]:
     intervals = results.finished[results.ranking[0]].prediction_intervals
     if intervals is None or intervals.coverage is None:
         return []
-    if intervals.coverage + 2 * math.sqrt(LEVEL * (1 - LEVEL) / max(people, 1)) >= _LEAST_COVERAGE:
+    of_both = 1 + results.data.n_test / max(results.data.n_val, 1)  # the validation rows are a sample too
+    if intervals.coverage + 2 * math.sqrt(of_both * LEVEL * (1 - LEVEL) / max(people, 1)) >= _LEAST_COVERAGE:
         return []
     return [
         f"Only {intervals.coverage:.0%} of the test rows lie in their {LEVEL:.0%} prediction intervals, because their "
