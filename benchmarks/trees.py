@@ -1,4 +1,4 @@
-"""`trees` at its defaults: on real tables against LightGBM and CatBoost, and timed against LightGBM.
+"""`trees` at its defaults: on real tables against LightGBM and CatBoost, timed against LightGBM, and in a real team.
 
 Run it as `python -m benchmarks.trees`.
 """
@@ -6,6 +6,8 @@ Run it as `python -m benchmarks.trees`.
 from __future__ import annotations
 
 import argparse
+import sys
+import tempfile
 import time
 from contextlib import closing
 from functools import partial
@@ -43,6 +45,7 @@ _MORE_TABLES = {
     "rand-health": ("visits.csv.xz", {"client": "site", "target": "mdvis", "task": "regression"}),
     "stroke-trial": ("outcome.csv.xz", {"client": "COUNTRY", "target": "dead_or_dependent"}),
 }
+_ROUND_TRIP = 0.05  # seconds
 _TIMED_ROWS = 100_000
 _TIMED_COLUMNS = 20
 
@@ -179,8 +182,33 @@ def timed(given: argparse.Namespace) -> None:
     print(f"\n{machine()}.")
 
 
+def team(given: argparse.Namespace) -> None:
+    """The five market segments of hotel-rates as a real team with the default secure sum, behind a slow relay."""
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    from federations import Coordinator, free_port, write_sites
+    from wires import Wire
+
+    table = pd.read_csv(given.data_dir / "hotel-rates" / "bookings.csv.xz", dtype=str, keep_default_na=False)
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder, closing(Wire(port, delay=_ROUND_TRIP / 2)) as wire:
+        files = write_sites(table, Path(folder, "sites"), "market_segment")
+        address = f"https://127.0.0.1:{wire.port}"
+        with closing(Coordinator(Path(folder), "--public-url", address, port=port)) as coordinator:
+            task = ["--target", "avg_price_per_room", "--time", "none", "--method", "trees", "--no-baselines"]
+            coordinator.team("create", "t", *task)
+            joined = coordinator.join_all("t", files, "--accept", "all")
+            start = time.perf_counter()
+            coordinator.start("t")
+            while any(member.is_running for member in joined.values()):
+                time.sleep(1)
+            seconds = time.perf_counter() - start
+            coordinator.finish("t", joined)
+    megabytes = sum(size for *_, size in wire.passed) / len(files) / 1e6
+    print(f"{seconds:.0f} s from the start to the members' reports, and {megabytes:.1f} MB on a member's sockets.")
+
+
 def main() -> None:
-    parts = {"tables": tables, "time": timed}
+    parts = {"tables": tables, "time": timed, "team": team}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", metavar="NAME,...", help=", ".join(parts))
     parser.add_argument("--tables", metavar="NAME,...", help=", ".join([*_MORE_TABLES, *real_tables.TABLES]))

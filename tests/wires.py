@@ -10,7 +10,8 @@ from contextlib import suppress
 class Wire:
     """While it `is_flaky`, its connections break after a random number of bytes, in either direction."""
 
-    def __init__(self, port, seed=0):
+    def __init__(self, port, seed=0, delay=0):
+        self._delay = delay  # seconds, for each chunk in either direction
         self._listener, self._target, self._random = socket.create_server(("127.0.0.1", 0)), port, random.Random(seed)
         self.port, self.cuts, self.is_flaky = self._listener.getsockname()[1], 0, False
         self._budget = 0
@@ -39,6 +40,7 @@ class Wire:
                     self._budget, self.cuts = self._random.randrange(20_000, 200_000), self.cuts + 1
                     sink.sendall(chunk[: self._random.randrange(len(chunk))])
                     break
+                time.sleep(self._delay)
                 sink.sendall(chunk)
         for end in (source, sink):
             with suppress(OSError):

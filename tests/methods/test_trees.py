@@ -21,6 +21,7 @@ from tailorfed.methods.trees.columns import MISSING, Coder
 from tailorfed.methods.trees.derivatives import Loss
 from tailorfed.methods.trees.forest import Tree, tables_of
 from tailorfed.methods.trees.people import PERSON
+from tailorfed.methods.trees.predictor import TreesPredictor
 from tailorfed.methods.trees.question import Growing, from_words, histogram_tables
 from tailorfed.methods.trees.splits import best_splits
 
@@ -191,14 +192,16 @@ def clinic(people=240):
     return visits.assign(stay=(visits.stay + random.normal(0, 0.3, len(visits))).round(2))
 
 
-@pytest.fixture(scope="module")
-def clinic_run():
-    data = tailorfed.load(clinic(), client="clinic", target="stay", group="patient")
-    return data, tailorfed.run(data, BoostedTrees(lr=0.3, leaves=12, min_leaf=5), rounds=25, **QUICK)
+@functools.cache
+def clinic_run(min_cell=5):
+    """Without decoys, splits go right down to the rule's limit."""
+    data = tailorfed.load(clinic(), client="clinic", target="stay", group="patient", min_cell=min_cell)
+    return data, tailorfed.run(data, BoostedTrees(lr=0.3, leaves=12, min_leaf=5, decoys=0), rounds=25, **QUICK)
 
 
-def test_no_shared_or_personal_leaf_has_fewer_than_five_people(clinic_run):
-    data, result = clinic_run
+@pytest.mark.parametrize("fewest", [5, pytest.param(12, marks=pytest.mark.long)])
+def test_no_shared_or_personal_leaf_has_too_few_people(fewest):
+    data, result = clinic_run(fewest)
     train = data.prepare().train
     for client in range(3):
         predictor = result.stored.predictor(client, "trees")
@@ -207,12 +210,12 @@ def test_no_shared_or_personal_leaf_has_fewer_than_five_people(clinic_run):
         for number, tree in enumerate(predictor._trees):
             counts = (train.owners == client) | (number < shared)
             at = walk(tree, codes)
-            assert min(len(np.unique(train.people[counts & (at == leaf)])) for leaf in tree.leaves) >= 5
+            assert min(len(np.unique(train.people[counts & (at == leaf)])) for leaf in tree.leaves) >= fewest
     assert shared > 10 and len(predictor.weights["personal.splits"]) > 10
 
 
-def test_it_learns_gaps_categories_and_one_clients_own_effect(clinic_run):
-    _, result = clinic_run
+def test_it_learns_gaps_categories_and_one_clients_own_effect():
+    _, result = clinic_run()
     usual = {"age": 45, "dose": 100, "ward": "skin"}
     rows = pd.DataFrame([usual, usual | {"dose": None}, usual | {"ward": "lung"}, usual | {"age": 75}])
     for client, age_effect in (("b", 0), ("c", 3)):
@@ -220,6 +223,27 @@ def test_it_learns_gaps_categories_and_one_clients_own_effect(clinic_run):
         np.testing.assert_allclose(predicted[1:] - predicted[0], [3, 2, age_effect], atol=1)
         with torch.no_grad():
             np.testing.assert_allclose(result.model(client)(result.encode(rows))[:, 0], predicted, atol=1e-4)
+
+
+def test_the_stored_shared_model_has_all_shared_trees_and_nothing_personal():
+    stored = clinic_run()[1].stored
+    shared, own = stored.shared_predictor("trees").weights, stored.predictor(2, "trees").weights
+    assert torch.equal(shared["shared.values"], own["shared.values"])
+    assert len(shared["personal.splits"]) == 0 and not shared["offset"].any()
+
+
+def test_decoys_never_let_a_leaf_of_too_few_people_pass(monkeypatch):
+    """Here splits are chosen with no regard to their size, so only the count of each leaf can keep the rule."""
+    monkeypatch.setattr(server, "best_splits", lambda *given: best_splits(*given[:3], -np.inf, given[4]))
+    seen = answers_of(monkeypatch)
+    model = trained(BoostedTrees(personal_stage=False), scenario(np.arange(900) % 2), [None] * 14)["c0"]
+    codes = Coder(model).bytes_of(torch.from_numpy(made_up(0)[0]))
+
+    def smallest_leaves(trees):
+        return [np.bincount(walk(tree, codes), minlength=tree.size)[tree.leaves].min() for tree in trees]
+
+    tried = smallest_leaves(question.asked[place].tree for question, _ in seen for place in question.closing)
+    assert min(tried) < 5 <= min(smallest_leaves(TreesPredictor(model)._trees))
 
 
 def test_on_noise_it_stops_asking_and_keeps_few_trees():

@@ -45,7 +45,7 @@ def test_trees_under_the_default_hidden_sum_are_those_of_the_simulation(coordina
     for result in results.values():
         assert result.stored.predictor(0, "trees").weights["shared.splits"].sum() > 10
         disclosure = json.loads((result.path / "disclosure.json").read_text())
-        assert any("about 5 other people" in line for line in disclosure["coordinator_reads_only_in_totals"])
+        assert any("about 5 or more other people" in line for line in disclosure["coordinator_reads_only_in_totals"])
 
 
 @pytest.mark.long

@@ -145,6 +145,12 @@ def test_the_traffic_is_that_of_the_weights(screen, tmp_path):
     assert shown["Traffic"].startswith("About 160 kB sent and 83 kB received in a round, and up to about 12 MB in all")
 
 
+def test_the_traffic_of_trees_is_that_of_later_rounds(screen):
+    """benchmarks/trees.py measures 16 MB with trees of the largest size. The first round would suggest far less."""
+    shown = sections(screen(["trees"], baselines=False))["Traffic"]
+    assert 16 <= float(shown.split("up to about ")[1].split(" MB")[0]) <= 30 and "search" not in shown
+
+
 @pytest.mark.long
 def test_every_method_that_a_team_can_run_has_a_screen_with_its_traffic(screen):
     for name, method in built_in().items():

@@ -301,6 +301,20 @@ class SendsChanges(Protocol):
     sends_changes: ClassVar[bool]
 
 
+class StatesTraffic(Protocol):
+    """A method whose first round says little about its traffic."""
+
+    def round_traffic(self, s: ServerContext) -> tuple[int, int]:
+        """Returns about the most numbers in a reply and bytes in a message, on average over the rounds."""
+
+
+class FollowsMinCell(Protocol):
+    """A method that keeps to a `--min-cell` above the usual."""
+
+    def with_min_cell(self, people: int) -> Any:
+        """Returns the method, set to describe no fewer people than that."""
+
+
 class ScalesTargets(Protocol):
     """A method whose clients each standardize a numeric target by their own rows."""
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailorfed.core.contract.capabilities import ShapesReplies, capability
+from tailorfed.core.contract.capabilities import FollowsMinCell, ShapesReplies, capability
 from tailorfed.core.contract.context import Problem
 from tailorfed.core.contract.method import Method, is_federated
 from tailorfed.core.contract.schedules import Asynchronous, ScheduleSettings, Tiered
@@ -37,6 +37,8 @@ def plan_method(
     """Returns the checked plan of one method. `settings` must have their defaults settled."""
     if search := capability(method, Searches):
         method = search.with_budget(settings.training.budget)
+    if follower := capability(method, FollowsMinCell):
+        method = follower.with_min_cell(settings.data.min_cell)
     method = with_step_size_race(method)
     plan = make_plan(
         augmented(settings, method),

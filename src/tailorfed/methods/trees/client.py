@@ -11,7 +11,7 @@ import torch
 from tailorfed.clients.client_data import Split
 from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest
 from tailorfed.clients.faults import on_client
-from tailorfed.core.contract.people import FEWEST_PEOPLE, people_among
+from tailorfed.core.contract.people import people_among
 from tailorfed.core.contract.uplink import Replies
 from tailorfed.core.tensors import keys
 from tailorfed.core.tensors.record import Record
@@ -60,9 +60,10 @@ class _Message:
 class TreesClient(Client):
     """Serves the clients of `BoostedTrees`."""
 
-    def __init__(self, setup: ClientSetup, decoys: float, is_personal: bool) -> None:
+    def __init__(self, setup: ClientSetup, decoys: float, min_cell: int, is_personal: bool) -> None:
         super().__init__(setup)
         self._decoys = decoys
+        self._min_cell = min_cell
         self._is_personal = is_personal
         self._described = describe_columns(self.plan.models[0])
         self._coder = Coder(self._described)
@@ -89,9 +90,9 @@ class TreesClient(Client):
         question = message.prepared.question
         answer = question.blank_answer()
         trees = message.trees_after(state.trees)
-        if trees is None:  # it does not count as heard, so the next message has all trees
+        answer.counts[:2] = trees is None, trees is not None
+        if trees is None:  # the next message will have all trees
             return state, answer
-        answer.counts[0] = 1
         kept_offset = message.kept_offset(state)
         state = state.but(trees=trees.packed, kept_offset=torch.from_numpy(kept_offset))
         if not sends or message.down.is_over:
@@ -111,7 +112,7 @@ class TreesClient(Client):
 
         decoys = self._decoy_rate(len(gradient), int(message.down.rows))
         change = self._loss_change(client, trees, message.kept, offset, kept_offset)
-        answer.counts[1:] = len(gradient), rows.people.count, fine(np.array(decoys)), change
+        answer.counts[2:] = len(gradient), rows.people.count, fine(np.array(decoys)), change
         for place, part in enumerate([gradient, curvature, gradient**2, rows.people.totals(gradient) ** 2]):
             answer.totals[place] = fine(part).sum(axis=0)
         random = keys.generator(self.plan.training.seed, "decoys", rows.secret, turn)
@@ -128,7 +129,7 @@ class TreesClient(Client):
     def _loss_change(self, client: int, trees: Forest, kept: int, offset: np.ndarray, kept_offset: np.ndarray) -> int:
         """Returns by how much the trees after those that are kept change the loss on validation rows."""
         rows = self._validation_rows(client)
-        if rows.people.count < (FEWEST_PEOPLE if self.plan.masks_rare_inputs else 1):
+        if rows.people.count < (self._min_cell if self.plan.masks_rare_inputs else 1):
             return 0
         latest = rows.loss(rows.scores.after(trees, trees.count) + offset)
         return int(fine(latest - rows.loss(rows.kept.after(trees, kept) + kept_offset)).sum())
@@ -170,7 +171,7 @@ class TreesClient(Client):
             train = ScoredRows(rows.codes, rows.y, rows.people, scores + offset)
             held = self._validation_rows(client)
             val = ScoredRows(held.codes, held.y, held.people, held.kept.after(shared, shared.count) + offset)
-            personal = PersonalTrees(problem, self._described, train, val, random).fit()
+            personal = PersonalTrees(problem, self._described, train, val, self._min_cell, random).fit()
         return TreesPredictor.of(self._described, self._basis, shared.packed, personal, offset)
 
     def _state(self, client: int, turn: int) -> Record:

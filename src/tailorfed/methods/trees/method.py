@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -19,7 +19,7 @@ from tailorfed.core.tensors.weights import Weights
 from tailorfed.methods.trees.client import TreesClient
 from tailorfed.methods.trees.predictor import TreesPredictor
 from tailorfed.methods.trees.question import Question
-from tailorfed.methods.trees.server import Growth, ServerRound, first_state, message
+from tailorfed.methods.trees.server import Growth, ServerRound, first_state, message, round_traffic
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class BoostedTrees(Method):
     Args:
         depth: The most levels of a shared tree.
         leaves: The most leaves of a shared tree. By default it is one for every 100 people and output, from 4 to 64.
-        min_leaf: The fewest people that a split aims to leave on each side. No leaf ever has fewer than 5.
+        min_leaf: The fewest people that a split aims to leave on each side.
+        min_cell: No shared or personal leaf has fewer people. A larger `--min-cell` raises it, and `decoys` with it.
         cells: About how many sums are asked about a tree's root. The traffic is in proportion.
         patience: The rounds without a lower validation loss after which no more is asked.
         decoys: How many random people blur each sum, on average. With 0 a sum is exact, even of one person.
@@ -56,6 +57,7 @@ class BoostedTrees(Method):
     depth: int = setting(8, "the most levels of a shared tree", ge=1, le=16)
     leaves: int | None = setting(None, "the most leaves of a shared tree; by default 4 to 64, by size", ge=2, le=128)
     min_leaf: int = setting(20, "the fewest people that a split aims to leave on each side", ge=FEWEST_PEOPLE)
+    min_cell: int = setting(FEWEST_PEOPLE, "no leaf has fewer people; a larger --min-cell raises it", ge=FEWEST_PEOPLE)
     cells: int = setting(250, "about how many sums are asked about a tree's root", ge=16, le=100_000)
     patience: int = setting(15, "rounds without a lower validation loss before it stops", ge=1)
     decoys: float = setting(float(FEWEST_PEOPLE), "random people who blur each sum; 0 for exact sums", ge=0, le=1000)
@@ -63,15 +65,15 @@ class BoostedTrees(Method):
 
     @property
     def client_factory(self) -> Callable[[ClientSetup], Client]:
-        return partial(TreesClient, decoys=self.decoys, is_personal=self.personal_stage)
+        return partial(TreesClient, decoys=self.decoys, min_cell=self.min_cell, is_personal=self.personal_stage)
 
     def describe_upload(self) -> str:
-        if not self.decoys:
-            return f"{self.sends}. These are EXACT, also for a group of one person"
+        if self.decoys < FEWEST_PEOPLE:
+            return f"{self.sends}. These totals CAN SHOW ONE PERSON, as the team has lowered trees.decoys"
         return (
-            f"{self.sends}. Each total is blurred with the figures of about {self.decoys:g} other people, drawn in "
-            "secret, so that no total by itself shows whether a person is in the group. Also your number of people, "
-            "and the overall size of your errors"
+            f"{self.sends}. Each total is blurred with the figures of about {self.decoys:g} or more other people, "
+            "drawn in secret, so that no total by itself shows whether a person is in the group. Also your number of "
+            "people, and the overall size of your errors"
         )
 
     def init_server(self, s: ServerContext) -> Record:
@@ -84,8 +86,18 @@ class BoostedTrees(Method):
         return Record(sums=Question.of(down.question).blank_answer().as_tensor())
 
     def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
-        growth = Growth(self.lr, self.depth, self.leaves, self.min_leaf, self.cells, self.patience)
-        return ServerRound(growth, server, replies, s).next_state()
+        return ServerRound(self._growth(), server, replies, s).next_state()
+
+    def round_traffic(self, s: ServerContext) -> tuple[int, int]:
+        return round_traffic(self._growth(), s)
+
+    def with_min_cell(self, people: int) -> BoostedTrees:
+        if people <= self.min_cell:
+            return self
+        return replace(self, min_cell=people, decoys=max(self.decoys, people) if self.decoys else 0)
+
+    def _growth(self) -> Growth:
+        return Growth(self.lr, self.depth, self.leaves, self.min_leaf, self.min_cell, self.cells, self.patience)
 
     def load_predictor(self, weights: Weights, problem: Problem) -> Predictor:
         return TreesPredictor(weights)

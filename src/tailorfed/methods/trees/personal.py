@@ -69,7 +69,13 @@ class PersonalTrees:
     """
 
     def __init__(
-        self, problem: Problem, described: Weights, train: ScoredRows, val: ScoredRows, random: np.random.Generator
+        self,
+        problem: Problem,
+        described: Weights,
+        train: ScoredRows,
+        val: ScoredRows,
+        min_cell: int,
+        random: np.random.Generator,
     ) -> None:
         self._problem = problem
         self._described = described
@@ -84,7 +90,7 @@ class PersonalTrees:
         self._learns = self._fold_of != np.arange(_FOLDS)[:, None]  # [models, rows]
         if self._val is not None:
             self._learns = np.ones_like(self._learns[:1])
-        self._least = float(np.clip(count / 20, FEWEST_PEOPLE, 20))
+        self._least = max(min(count / 20, 20), min_cell)
         self._depth = int(np.clip(np.log2(count / 25), 2, 6))
         self._share_bits = (2 * PERSON * count).bit_length()
 

@@ -71,7 +71,7 @@ def from_words(words: np.ndarray, share_bits: int) -> tuple[np.ndarray, np.ndarr
 class Answer(NamedTuple):
     """One client's answer, or the sum of all. Gradients and their like are in `FINE_STEPS`."""
 
-    counts: np.ndarray  # clients, rows, people, decoys in a cell, and the change of the loss on validation rows
+    counts: np.ndarray  # clients that lack trees, the others, rows, people, decoys in a cell, change of validation loss
     totals: np.ndarray  # [5, scores]: gradient, curvature, squared gradient by row and by person, squared offset
     cells: np.ndarray  # [directions, cells], as words
     leaves: np.ndarray  # [leaves, 1 + 2 scores]: shares of people, gradient, curvature
@@ -108,7 +108,7 @@ class Question:
         scores, directions = self.directions.shape
         cells = int(np.count_nonzero(self.is_sent))
         leaves = sum(len(self.asked[place].tree.nodes) + 1 for place in self.closing)
-        shapes = [(5,), (5, scores), (directions, cells), (leaves, 1 + 2 * scores)]
+        shapes = [(6,), (5, scores), (directions, cells), (leaves, 1 + 2 * scores)]
         return Answer(*(np.zeros(shape, np.int64) for shape in shapes))
 
     def read_answer(self, tensor: Tensor) -> Answer:

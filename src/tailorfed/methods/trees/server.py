@@ -14,7 +14,6 @@ import numpy as np
 import torch
 
 from tailorfed.core.contract.context import ServerContext
-from tailorfed.core.contract.people import FEWEST_PEOPLE
 from tailorfed.core.tensors.record import Record
 from tailorfed.methods.trees.cells import CellDrawer, Cells, find_bins
 from tailorfed.methods.trees.columns import CODES, are_categories, describe_columns, every_mark
@@ -36,6 +35,7 @@ _PEOPLE_PER_CELL = 10
 _PEOPLE_PER_LEAF = 100  # on average, in a tree of the default size
 _MOST_LEAVES = 64
 _MOST_DIRECTIONS = 2
+_BYTES_TO_ASK_A_CELL = 2
 _PULL_ROWS = (1, 200)  # the range of the pull on a client's offset, in rows of mean curvature
 _NO_CELLS = Cells(np.zeros(0, np.int32), np.zeros((0, CODES), bool), np.zeros(0, bool))
 
@@ -48,6 +48,7 @@ class Growth:
     depth: int
     leaves: int | None
     min_leaf: int
+    min_cell: int
     cells: int
     patience: int
 
@@ -60,7 +61,7 @@ def first_state(s: ServerContext) -> Record:
     census = Growing(
         -1, _root(scores), np.zeros(1, np.uint8), Cells(np.arange(len(marks)), marks, are_categories(described))
     )
-    counters = ("kept", "known", "heard", "rows", "rounds", "best_round", "started")
+    counters = ("kept", "known", "known_by", "rows", "rounds", "best_round", "started")
     return Record(
         trees=packed([], scores),
         question=Question([census], np.zeros((scores, 1)), _share_bits(s.problem.rows)).as_record(),
@@ -75,10 +76,21 @@ def first_state(s: ServerContext) -> Record:
 
 
 def message(server: Record, s: ServerContext) -> Record:
-    """Returns the question with the newest trees, or with all trees if any client may have missed some."""
-    first = int(server.known) if server.heard >= s.problem.clients else 0
+    """Returns the question with the trees since all clients last answered. For a new client that is all trees."""
+    first = int(server.known) if server.known_by >= s.problem.clients else 0
     passed_on = {name: getattr(server, name) for name in ("question", "kept", "pull", "rows", "is_over")}
     return Record(first=torch.tensor(first), trees=part_of(server.trees, first), **passed_on)
+
+
+def round_traffic(growth: Growth, s: ServerContext) -> tuple[int, int]:
+    """Returns about the numbers in a reply and the bytes in a message, while trees of the largest size are growing."""
+    scores = len(basis_of(s.problem))
+    leaves = growth.leaves or _MOST_LEAVES
+    levels = min(growth.depth, leaves - 1)
+    cells = min(scores, _MOST_DIRECTIONS) * growth.cells * math.sqrt(levels * leaves)
+    split_bytes = 37 + 8 * scores
+    tree_bytes = split_bytes * leaves * (levels / 2 + 1) + levels * _BYTES_TO_ASK_A_CELL * growth.cells
+    return int(_TREES_PER_ROUND * (cells + leaves * (1 + 2 * scores))), int(_TREES_PER_ROUND * tree_bytes)
 
 
 def _root(scores: int) -> Tree:
@@ -106,13 +118,13 @@ class ServerRound:
         self._random = s.random("trees")
         self._question = Question.of(server.question)
         self._answer: Answer = self._question.read_answer(replies.sums)
-        self._clients, rows, people, noise, self._loss_change = self._answer.counts.tolist()
+        self._clients_behind, self._clients, rows, people, noise, self._loss_change = self._answer.counts.tolist()
         self._rows = max(rows, 1)
         self._people = max(people, 1)
         self._noise = noise / FINE_STEPS
         self._totals = self._answer.totals / FINE_STEPS
         # A split should still have enough people when they are counted again, with noise that only takes away.
-        self._least = max(growth.min_leaf, FEWEST_PEOPLE + self._noise + 4.4 * math.sqrt(self._noise))
+        self._least = max(growth.min_leaf, growth.min_cell + self._noise + 4.4 * math.sqrt(self._noise))
         scores = len(server.pull)
         self._rate = growth.rate or _default_rate(self._people, scores)
         self._most_leaves = growth.leaves or int(np.clip(self._people * scores / _PEOPLE_PER_LEAF, 4, _MOST_LEAVES))
@@ -121,7 +133,10 @@ class ServerRound:
     def next_state(self) -> Record:
         server = self._server
         count = tree_count(server.trees)
-        server = server.but(known=torch.tensor(count), heard=torch.tensor(self._clients))
+        if self._clients_behind:
+            server = server.but(known=torch.tensor(0))
+        elif self._clients >= self._problem.clients:
+            server = server.but(known=torch.tensor(count), known_by=torch.tensor(self._clients))
         if server.is_over:
             return server
         server = server.but(rounds=server.rounds + 1, rows=torch.tensor(self._rows))
@@ -167,7 +182,7 @@ class ServerRound:
         penalty = _LEAF_PENALTY * self._totals[1] / self._people
         finished = []
         for tree, leaves in zip(trees, sums, strict=False):
-            if leaves[:, 0].min() >= FEWEST_PEOPLE * PERSON:
+            if leaves[:, 0].min() >= self._growth.min_cell * PERSON:
                 gradient, curvature = np.split(leaves[:, 1:] / FINE_STEPS, 2, axis=1)
                 steps = newton_steps(gradient, curvature.clip(0) + penalty, self._problem)
                 finished.append(tree.with_leaves(rate * steps))

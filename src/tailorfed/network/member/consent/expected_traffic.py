@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from tailorfed.clients.faults import MethodError
+from tailorfed.core.contract.capabilities import StatesTraffic, capability
 from tailorfed.core.contract.context import Problem
 from tailorfed.core.planning.blank import blank_reply, made_up_rows
 from tailorfed.core.planning.plan import Plan
-from tailorfed.core.tensors.record import Record
+from tailorfed.core.planning.search import Searches
 from tailorfed.core.tensors.tree import leaves, size_in_bytes
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Survey
@@ -52,29 +53,32 @@ def describe_traffic(setup: Setup, hiding: Hiding) -> str:
     ) != OPEN_ENDED:
         words += f", and up to about {_rough(surveyed + rounds * (up + down) + at_the_end)} in all"
     assumed = f", and {_ASSUMED_PUBLIC_ROWS:,} public rows" if setup.task.public else ""
-    searches = any(method.selects_itself for method in setup.methods.values())
+    searches = any(method.selects_itself and capability(method, Searches) for method in setup.methods.values())
     less = " The search sends less once it has dropped weak models." if searches else ""
     return f"{words}, if the others' data is like yours{assumed}.{less}"
 
 
 def _round_traffic(plans: dict[str, Plan], hiding: Hiding) -> tuple[int, int]:
-    """Returns the bytes up and down in the first round."""
+    """Returns the bytes up and down in a round."""
     up = down = _PROTOCOL_BYTES
     for label, plan in plans.items():
         if plan.method.uplink:
-            message, reply = _first_exchange(plan)
-            sent = hiding.bytes_per_value(label) * sum(tensor.numel() for tensor in leaves(reply))
+            values, received = _exchange_sizes(plan)
+            sent = hiding.bytes_per_value(label) * values
             is_encrypted = label not in (*hiding.masked, *hiding.open)
             up += turns_per_round(plan.schedule) * sent
-            down += turns_per_round(plan.schedule) * (sent if is_encrypted else size_in_bytes(message))
+            down += turns_per_round(plan.schedule) * (sent if is_encrypted else received)
     return up, down
 
 
-def _first_exchange(plan: Plan) -> tuple[Record, Record]:
+def _exchange_sizes(plan: Plan) -> tuple[int, int]:
+    """Returns the numbers in a reply and the bytes in a message: as the method states them, or of the first round."""
+    if stated := capability(plan.method, StatesTraffic):
+        return stated.round_traffic(plan.server_context(1))
     server = MethodServer(plan)
     message = messages_for(server.downlink(server.initial(), 1), [0])[0]
     public = made_up_rows(plan, plan.problem.public_rows) if plan.problem.public_rows else None
-    return message, blank_reply(plan, message, public)
+    return sum(tensor.numel() for tensor in leaves(blank_reply(plan, message, public))), size_in_bytes(message)
 
 
 def _plans(setup: Setup, schema: Schema) -> dict[str, Plan]:
