@@ -32,7 +32,9 @@ class Told(Message):
     inputs: Annotated[int, Field(ge=0, le=10**6)] = 0  # the sizes of its vectors, which follow from the schema
     outputs: Annotated[int, Field(ge=0, le=10**3)] = 0
     findings: Findings | None = None
-    scores: dict[Annotated[str, Field(max_length=1000)], _Score | None] = Field({})  # by method, rounded
+    scores: dict[Annotated[str, Field(max_length=1000)], _Score | None] = Field(
+        default_factory=dict
+    )  # by method, rounded
     are_new: bool = False  # whether the scored rows came after the training, or are its test rows
 
 

@@ -64,22 +64,22 @@ def result_lines(result: dict[str, Any]) -> list[str]:
     return list(map(visible, lines))
 
 
-def _scores(answer: dict[str, Any]) -> str:
-    return f"{_listed_scores(answer['scores'])}, on {'new people' if answer['are_new'] else 'the test rows'}"
+def _scores(told: dict[str, Any]) -> str:
+    return f"{_listed_scores(told['scores'])}, on {'new people' if told['are_new'] else 'the test rows'}"
 
 
 def _listed_scores(scores: dict[str, float | None]) -> str:
     return ", ".join(f"{label} {'undefined' if score is None else f'{score:.3g}'}" for label, score in scores.items())
 
 
-def _findings(findings: dict[str, Any]) -> str:
+def _findings(told: dict[str, Any]) -> str:
     parts = []
-    if inputs := findings["inputs"]:
+    if inputs := told["inputs"]:
         columns = f" in {listed(inputs['columns'])}" if inputs["columns"] else ""
         parts.append(f"other inputs{columns} (up to {inputs['size']:g} standard deviations)")
-    if labels := findings["labels"]:
+    if labels := told["labels"]:
         parts.append(f"other labels ({labels['size']:g} standard deviations)")
-    if concept := findings["concept"]:
+    if concept := told["concept"]:
         what = "another level of the label for the same inputs" if concept["only_level"] else "another concept"
         parts.append(f"{what} ({concept['size']:.0%} of a shared model's errors)")
     return "; ".join(parts) or "no difference beyond chance"

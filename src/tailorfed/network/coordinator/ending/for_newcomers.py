@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tailorfed.core.contract.context import Problem
 from tailorfed.core.contract.method import Method
 from tailorfed.core.contract.uplink import Each
@@ -33,7 +35,7 @@ def models_for_newcomer(home: Home, team: Team) -> tuple[int, Payload]:
     assert agreed is not None
     schema = Schema.model_validate(agreed.agreed_schema)
     clients = len(training.members)
-    problem = Problem(**agreed.problem | {"clients": clients})
+    problem = replace(Problem(**agreed.problem), clients=clients)
     methods = {label: method for label, method in task_methods(task, team.code).items() if _is_for_all(method)}
     model = task_model(task.model, team.code)
     _, plans = make_plans(methods, model, schema, settled_settings(task, agreed), problem, clients)
