@@ -19,7 +19,10 @@ def what_is_sent(kind: str, fewest: int, keeps_scores: bool) -> tuple[str, str]:
         if keeps_scores:
             return "nothing.", "that you keep your scores."
         rows = f"people who came after that training or, if those are fewer than {fewest}, on your test rows"
-        return f"sums of each method's errors on {rows}.", f"{takes_part}, which rows it is, and each score, rounded."
+        return (
+            f"sums of each method's errors on {rows}.",
+            f"{takes_part}, which of the two it is, and each score, rounded.",
+        )
     in_totals = (
         "how many people your training rows have, sums of their inputs and labels and of the squares, and the "
         f"gradients of a small model. A value that fewer than {fewest} of them have is left out."
