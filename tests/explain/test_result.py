@@ -5,6 +5,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from support import load_visits, visits
 
 import tailorfed
@@ -63,6 +64,20 @@ def test_dicts_predict_as_a_file_does(result, tmp_path):
         result.predict({"hospital": "bern", "age": 50, "ward": "lung"})
     with pytest.raises(tailorfed.InputError, match="equally many"):
         result.predict({"age": [50], "dose": [1, 2]})
+
+
+@pytest.mark.long
+def test_a_blend_predicts_one_row_as_it_does_many():
+    """One row takes a short cut through the trees, and no row runs the models that have no share."""
+    table = visits(360).assign(readmitted=lambda rows: np.where((rows.age // 8 % 2 == 0) ^ (rows.dose > 90), "a", "b"))
+    alone = tailorfed.methods.Local(search=True)
+    result = tailorfed.run(load_visits(table), alone, baselines=False, **QUICK | {"model": "mlp"})
+    rows = table.query("hospital == 'bern'").head(10)
+    module = result.model("bern")
+    assert {"forest", "boosting"} & set(module.models)
+    expected = module(result.encode(rows)).softmax(dim=1).detach()
+    found = [result.predict(row)[["p_a", "p_b"]].to_numpy()[0] for row in rows.to_dict("records")]
+    torch.testing.assert_close(torch.tensor(np.array(found)).float(), expected)
 
 
 ODD_VALUES = [

@@ -109,6 +109,9 @@ def run(
     executor: Literal["auto", "reference"] | None = None,
     threads: int | None = None,
     leave_one_out: bool | None = None,
+    momentum: float | None = None,
+    lr_schedule: str | None = None,
+    stop_after: int | None = None,
     **options: Any,
 ) -> Result:
     """Trains the methods and the baselines `local` and `fedavg`, and finds who gains over training alone.

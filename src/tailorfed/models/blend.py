@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -33,16 +33,18 @@ class Blend(nn.Module):
             self.register_buffer("target_scale", torch.ones(()))
         self.models = nn.ModuleDict(models)
         self.task = task
-        self.places: list[int] | None = None  # of the models that run; by default all do
+        self.places: list[int] | None = None  # of the models that run, while nothing is traced; otherwise all do
         self.register_buffer("shares", torch.full((len(models),), 1 / len(models)))
         self.register_buffer("sharpness", torch.ones(()))
 
     def forward(self, x: Tensor) -> Tensor:
-        models = list(self.models.values())
+        models: list[Callable[[Tensor], Tensor]] = list(self.models.values())
         shares = self.shares
         if self.places is not None:
             models = [models[place] for place in self.places]
             shares = shares[self.places]
+            if len(x) == 1 and x.is_cpu:
+                models = [getattr(model, "forward_one_row", model) for model in models]
         # A copy for each, since a model may change its input in place.
         each = [model(x.clone()).reshape(x.shape[0], 1, -1) for model in models]
         outputs = blended(self.task.expected(torch.cat(each, dim=1)), shares, self.sharpness, self.task)
@@ -73,8 +75,7 @@ class BlendArchitecture(Architecture):
     def outputs(self, weights: Weights, x: Tensor) -> Tensor:
         """Runs only the models that have a share."""
         for name, blend in self._blends.items():
-            shares = weights[name].tolist()
-            blend.places = None if all(shares) else [place for place, share in enumerate(shares) if share]
+            blend.places = [place for place, share in enumerate(weights[name].tolist()) if share] or None
         try:
             return super().outputs(weights, x)
         finally:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -107,6 +108,18 @@ class Trees(nn.Module):
         for _ in range(self.depth):
             goes_left = x.gather(1, features[node]) <= self.thresholds[node]
             node = torch.where(goes_left, left[node], right[node])
+        return self._of_leaves(node)
+
+    def forward_one_row(self, x: Tensor) -> Tensor:
+        """Does the same in NumPy, whose many small steps are several times quicker."""
+        tensors = (x.flatten(), self.roots, self.features, self.thresholds, self.left, self.right)
+        row, node, features, thresholds, left, right = (tensor.numpy(force=True) for tensor in tensors)
+        for _ in range(self.depth):
+            goes_left = row.take(features.take(node)) <= thresholds.take(node)
+            node = np.where(goes_left, left.take(node), right.take(node))
+        return self._of_leaves(torch.from_numpy(node).unsqueeze(0))
+
+    def _of_leaves(self, node: Tensor) -> Tensor:
         values = functional.embedding(node, self.values).sum(dim=1) + self.bias
         return _from_votes(values, self.sharpness) if self.are_votes else values
 

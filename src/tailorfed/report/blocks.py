@@ -16,7 +16,7 @@ from rich.cells import cell_len
 from tailorfed.report.wording import visible
 
 _WIDTH = 100
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]|(?<=:)/|(?<=www)\.|@")
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?![0-9]|$)|(?<=:)/|(?<=www)\.|@")
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ def as_text(blocks: Iterable[Block]) -> str:
 
 def as_html(blocks: Iterable[Block]) -> str:
     def element(tag: str, text: str, align: str = "left") -> str:
-        return f'<{tag} style="text-align: {align}">{html.escape(visible(text))}</{tag}>'
+        spacing = "; padding: 0.2em 0.6em" if tag in ("th", "td") else ""
+        wrapping = "; white-space: nowrap" if align == "right" else ""
+        return f'<{tag} style="text-align: {align}{spacing}{wrapping}">{html.escape(visible(text))}</{tag}>'
 
     def markup(block: Block) -> str:
         if isinstance(block, str):

@@ -18,6 +18,8 @@ GREY = "#9aa4af"
 GRID = "#e8ebee"
 ACCENT = "#3d5a73"
 SHADES = [[0, "#f4f7f9"], [0.4, "#8fb0c9"], [1, "#16324a"]]
+# The layout of a figure outside the report, on any background and below Plotly's buttons
+STANDALONE: Figure = {"template": "none", "paper_bgcolor": "white", "margin": {"l": 8, "r": 12, "t": 32, "b": 8}}
 MOST_NAMED = 30  # beyond this many clients, an axis carries no names
 TICK_LENGTH = 22
 HOVER_LENGTH = 40

@@ -8,7 +8,7 @@ from typing import Any
 from tailorfed.data.phrases import counted, listed
 from tailorfed.evaluate.explanation.model import Departure, Explained, Ratio, Ratios
 from tailorfed.report.blocks import Block, Heading, Table, as_html, as_text
-from tailorfed.report.charts import ACCENT, GREY, Figure, axis, figure, named_axis
+from tailorfed.report.charts import ACCENT, GREY, STANDALONE, Figure, axis, figure, named_axis
 from tailorfed.report.wording import MISSING
 
 MOST_COLUMNS = 30
@@ -37,9 +37,13 @@ def _blocks(explained: Explained) -> list[Block]:
     return blocks
 
 
+def _if_different(explained: Explained) -> Departure | None:
+    return explained.shared if explained.shared and explained.shared.typical_difference else None
+
+
 def importance_blocks(explained: Explained) -> list[Block]:
     """Returns the table of the columns, and what its figures mean."""
-    shared = explained.shared
+    shared = _if_different(explained)
     header = ["column", "importance", "change", *(["in the shared model", "difference"] if shared else [])]
     rows = []
     for column, share in list(explained.importance.items())[:MOST_COLUMNS]:
@@ -75,7 +79,9 @@ def departure_sentences(explained: Explained, shared: Departure) -> str:
 
 def ratio_blocks(ratios: Ratios, explained: Explained) -> list[Block]:
     """Returns the heading, the table and the meaning of one outcome's ratios."""
-    trained = {"model": "trained model" if explained.client else "mean model", "shared": "shared model"}
+    trained = {"model": "trained model" if explained.client else "mean model"}
+    if _if_different(explained):
+        trained["shared"] = "shared model"
     trained = {
         key: name for key, name in trained.items() if any(getattr(term, key) is not None for term in ratios.terms)
     }
@@ -124,10 +130,8 @@ def importance_figure(explained: Explained) -> Figure:
         }
 
     traces = [bars("own model", explained.importance, ACCENT)]
-    if explained.shared:
-        traces.append(bars("shared model", explained.shared.importance, GREY))
+    if shared := _if_different(explained):
+        traces.append(bars("shared model", shared.importance, GREY))
     height = 90 + len(columns) * (12 + 10 * len(traces))
     xaxis = axis("importance", tickformat=".0%")
-    return figure(
-        traces, height, xaxis, named_axis(columns, downward=True), showlegend=len(traces) > 1, template="none"
-    )
+    return figure(traces, height, xaxis, named_axis(columns, downward=True), showlegend=len(traces) > 1, **STANDALONE)

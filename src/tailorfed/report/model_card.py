@@ -15,8 +15,8 @@ from tailorfed.report.wording import MISSING, Audience, Units, chance
 _MOST_LISTED = 200
 _LIMITS = (
     "The model is made for this client. Do not use it for another site, for other kinds of people or for a much later "
-    "time without testing it there, as tailorfed evaluate does. It has learned associations, which do not say what an "
-    "intervention would change. This card shows no test of fairness, and no review by a person."
+    "time without testing it there, as the command 'tailorfed evaluate' does. It has learned associations, which do "
+    "not say what an intervention would change. This card shows no test of fairness, and no review by a person."
 )
 
 
@@ -124,6 +124,6 @@ def _inputs(schema: Schema) -> list[Block]:
         rows.append([column.name, column.kind, known])
     more = f" {len(inputs.columns) - len(rows):,} more are in model.json." if len(inputs.columns) > len(rows) else ""
     return [
-        Table(["column", "kind", "usual values in training"], rows, names=3),
+        Table(["column", "kind", "roughly, in training"], rows, names=3),
         f"Do not rely on predictions for values far from these. Cells may be empty.{more}",
     ]

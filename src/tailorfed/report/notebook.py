@@ -8,7 +8,18 @@ from tailorfed.errors import InputError, did_you_mean
 from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.blocks import Block, Heading, Table, as_html
-from tailorfed.report.charts import ACCENT, INK, MOST_NAMED, Figure, axis, figure, label, line_styles, named_axis
+from tailorfed.report.charts import (
+    ACCENT,
+    INK,
+    MOST_NAMED,
+    STANDALONE,
+    Figure,
+    axis,
+    figure,
+    label,
+    line_styles,
+    named_axis,
+)
 from tailorfed.report.sections.curves import scaled_scores, score_axis, thinned_curves
 from tailorfed.report.verdict import verdict_sentences
 from tailorfed.report.wording import MISSING, Audience, Units, one_line
@@ -75,7 +86,7 @@ def _clients(results: Results, method: str, shows_gains: bool) -> Figure:
     what = f"gain over {ALONE} in {units.gain_unit}" if shows_gains else f"test {units.label}"
     xaxis = axis(f"{label(method)}: {what}, with 95% intervals", zeroline=shows_gains, zerolinecolor=INK)
     yaxis = named_axis(names, f"{Audience.of(results).noun}s, best first", downward=True)
-    return figure([trace], 110 + 22 * min(len(names), MOST_NAMED), xaxis, yaxis, template="none")
+    return figure([trace], 110 + 22 * min(len(names), MOST_NAMED), xaxis, yaxis, **STANDALONE)
 
 
 def _curves(results: Results) -> Figure:
@@ -94,4 +105,4 @@ def _curves(results: Results) -> Figure:
         for name, curve in curves.items()
     ]
     yaxis = score_axis(results, curves) | {"title": {"text": f"validation {units.label}"}}
-    return figure(traces, 340, axis("round", showgrid=False), yaxis, showlegend=True, template="none")
+    return figure(traces, 340, axis("round", showgrid=False), yaxis, showlegend=True, **STANDALONE)

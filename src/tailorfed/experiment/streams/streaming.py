@@ -156,6 +156,9 @@ def stream(
     exposure: str | None = None,
     weight: str | None = None,
     class_weight: str | Mapping[Any, float] | None = None,
+    momentum: float | None = None,
+    lr_schedule: str | None = None,
+    stop_after: int | None = None,
     **options: Any,
 ) -> StreamResult:
     """Follows each client's rows in time order: predicts them, watches for drift, and only then trains on them.
