@@ -67,8 +67,8 @@ def test_dicts_predict_as_a_file_does(result, tmp_path):
 
 
 @pytest.mark.long
-def test_a_blend_predicts_one_row_as_it_does_many():
-    """One row takes a short cut through the trees, and no row runs the models that have no share."""
+def test_a_blend_predicts_as_its_module_does():
+    """`predict` takes a short cut through the trees, and skips the models that have no share."""
     table = visits(360).assign(readmitted=lambda rows: np.where((rows.age // 8 % 2 == 0) ^ (rows.dose > 90), "a", "b"))
     alone = tailorfed.methods.Local(search=True)
     result = tailorfed.run(load_visits(table), alone, baselines=False, **QUICK | {"model": "mlp"})
@@ -78,6 +78,7 @@ def test_a_blend_predicts_one_row_as_it_does_many():
     expected = module(result.encode(rows)).softmax(dim=1).detach()
     found = [result.predict(row)[["p_a", "p_b"]].to_numpy()[0] for row in rows.to_dict("records")]
     torch.testing.assert_close(torch.tensor(np.array(found)).float(), expected)
+    np.testing.assert_allclose(result.predict(rows)[["p_a", "p_b"]], expected, atol=1e-6)
 
 
 ODD_VALUES = [
@@ -118,7 +119,17 @@ ODD_VALUES = [
         10**30,
     ),
     *("LUNG ", "lung\n", "\xa0lung", "L", "unseen", "sore\tthroat", "2023-02-30", "2023-03-04", "2023-03-04 05:06"),
-    *("04/03/2023", "1950-01-01", datetime.date(2023, 5, 6), pd.Timestamp("2023-05-06 07:08:09", tz="Asia/Tokyo")),
+    *(
+        "04/03/2023",
+        "1950-01-01",
+        2023.25,
+        20230304,
+        "2023Q1",
+        44990.5,
+        1677888000.0,
+        datetime.date(2023, 5, 6),
+        pd.Timestamp("2023-05-06 07:08:09", tz="Asia/Tokyo"),
+    ),
 ]
 MENDS = Corrections(
     rename={"Alter": "age"}, recode={"ward": {"l": "lung", "1": "?"}}, scale={"dose": (2, 1)}, absent=("gaps",)
@@ -152,11 +163,11 @@ def test_a_plain_row_is_encoded_as_the_tables_reader_does(reading):
     rows = table.rename(columns={"age": "Alter"} if reading.mends.rename else {}).head(10).to_dict("records")
     assert sum(read_plain_row(row, encoder, "hospital") is not None for row in rows) >= 8
     for name in rows[0]:
-        for value in random.permutation(np.array(ODD_VALUES, dtype=object))[:20]:
+        for value in ODD_VALUES:
             row = rows[0] | {name: value}
             if quick := read_plain_row(row, encoder, "hospital"):
                 full = read_for_prediction(pd.DataFrame([row]), encoder, "hospital")
-                assert (quick.x.tolist(), quick.client.tolist(), ()) == (
+                assert (quick.x.tolist(), quick.client.tolist(), quick.notes) == (
                     full.x.tolist(),
                     full.client.tolist(),
                     full.notes,

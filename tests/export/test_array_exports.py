@@ -141,4 +141,4 @@ def test_a_folder_appears_whole_or_not_at_all(tmp_path, monkeypatch):
         export(nn.Linear(4, 2), tmp_path / "out")
     assert list(tmp_path.rglob("*")) == [tmp_path / "out"]
     files = sorted(file.name for file in export(nn.Linear(4, 2), tmp_path / "out").iterdir())
-    assert files == ["README.txt", "model.json", "model.pt2", "predict.py"]
+    assert files == ["MODEL_CARD.md", "README.txt", "model.json", "model.pt2", "predict.py"]

@@ -80,9 +80,9 @@ def _from_table(source: Any, encoder: TableEncoder, schema: Schema, labelled: bo
     if isinstance(source, Mapping) and not labelled and (row := read_plain_row(source, encoder, schema.client_column)):
         exposure = source.get(schema.exposure)
         if schema.exposure is None:
-            return NewRows(row.x, row.client)
+            return NewRows(row.x, row.client, row.notes)
         if isinstance(exposure, int | float) and 0 <= exposure < np.inf:
-            return NewRows(row.x, row.client, exposures=np.array([exposure], np.float64))
+            return NewRows(row.x, row.client, row.notes, exposures=np.array([exposure], np.float64))
     source = as_frame(source)
     is_path = isinstance(source, Path)
     if not (

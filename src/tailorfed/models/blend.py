@@ -43,8 +43,8 @@ class Blend(nn.Module):
         if self.places is not None:
             models = [models[place] for place in self.places]
             shares = shares[self.places]
-            if len(x) == 1 and x.is_cpu:
-                models = [getattr(model, "forward_one_row", model) for model in models]
+            if x.is_cpu:
+                models = [getattr(model, "forward_in_numpy", model) for model in models]
         # A copy for each, since a model may change its input in place.
         each = [model(x.clone()).reshape(x.shape[0], 1, -1) for model in models]
         outputs = blended(self.task.expected(torch.cat(each, dim=1)), shares, self.sharpness, self.task)

@@ -110,14 +110,18 @@ class Trees(nn.Module):
             node = torch.where(goes_left, left[node], right[node])
         return self._of_leaves(node)
 
-    def forward_one_row(self, x: Tensor) -> Tensor:
-        """Does the same in NumPy, whose many small steps are several times quicker."""
-        tensors = (x.flatten(), self.roots, self.features, self.thresholds, self.left, self.right)
-        row, node, features, thresholds, left, right = (tensor.numpy(force=True) for tensor in tensors)
+    def forward_in_numpy(self, x: Tensor) -> Tensor:
+        """Gives the same as `forward` several times sooner, but cannot be traced."""
+        tensors = (x.flatten(1), self.roots, self.features, self.thresholds, self.left, self.right)
+        rows, roots, features, thresholds, left, right = (tensor.numpy(force=True) for tensor in tensors)
+        starts = rows.shape[1] * np.arange(len(rows))[:, None]
+        children = np.stack([right, left], axis=1).ravel().astype(np.int64)
+        rows = rows.ravel()
+        node = np.tile(roots, (len(starts), 1))
         for _ in range(self.depth):
-            goes_left = row.take(features.take(node)) <= thresholds.take(node)
-            node = np.where(goes_left, left.take(node), right.take(node))
-        return self._of_leaves(torch.from_numpy(node).unsqueeze(0))
+            goes_left = rows.take(starts + features.take(node)) <= thresholds.take(node)
+            node = children.take(2 * node + goes_left)
+        return self._of_leaves(torch.from_numpy(node))
 
     def _of_leaves(self, node: Tensor) -> Tensor:
         values = functional.embedding(node, self.values).sum(dim=1) + self.bias

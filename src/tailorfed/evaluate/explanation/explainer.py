@@ -23,7 +23,7 @@ from tailorfed.tasks.effects import Effect
 FEWEST_SWAPS = 64  # of each column
 _MOST_SWAPS = 1024
 _MOST_SWAPS_AT_A_CLIENT = 384
-_PREDICTIONS = 25_000  # what the clients' swaps should come to in all, and those of everyone together too
+_PREDICTIONS = 16_000  # what the clients' swaps should come to in all, and those of everyone together too
 _MOST_DONORS = 20_000
 _MOST_MODELS = 32  # that stand for all clients
 _MOST_EFFECTS = 20

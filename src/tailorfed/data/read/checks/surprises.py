@@ -28,20 +28,26 @@ def describe_surprises(encoder: TableEncoder, features: pd.DataFrame, name_row: 
         if not column.flag_missing and values.isna().any():
             never_missing.append(column.name)
         if column.kind == "category":
-            sentences += _unseen_categories(column, values)
+            sentences += unseen_categories(column, values[column.codes(values) == len(column.values)].tolist())
         else:
             numbers = days_since_1970(values) if column.kind == "date" else values.to_numpy()
-            sentences += _far_values(column, numbers, name_row)
-    if never_missing:
-        sentences.append(
-            f"Values are missing in {listed(never_missing)}, which had none or few missing in training. "
-            "Numbers and dates count as average, and categories as an unseen one does."
-        )
-    return sentences
+            sentences += far_values(column, numbers, name_row)
+    return sentences + new_gaps(never_missing)
 
 
-def _unseen_categories(column: CategoryColumn, values: pd.Series) -> list[str]:
-    unseen = Counter(values[column.codes(values) == len(column.values)].tolist())
+def new_gaps(columns: list[str]) -> list[str]:
+    """Returns the sentence on these columns, which have gaps and had none in training."""
+    if not columns:
+        return []
+    return [
+        f"Values are missing in {listed(columns)}, which had none or few missing in training. "
+        "Numbers and dates count as average, and categories as an unseen one does."
+    ]
+
+
+def unseen_categories(column: CategoryColumn, values: list[str]) -> list[str]:
+    """Returns the sentence on these values, which have no input of their own."""
+    unseen = Counter(values)
     if not unseen:
         return []
     stand_in = "'other'"
@@ -53,7 +59,7 @@ def _unseen_categories(column: CategoryColumn, values: pd.Series) -> list[str]:
     ]
 
 
-def is_far(column: NumberColumn | DateColumn, numbers: np.ndarray) -> np.ndarray:
+def _is_far(column: NumberColumn | DateColumn, numbers: np.ndarray) -> np.ndarray:
     """Marks the values that are far in all of the column's scalings. A long tail is near in the logarithmic one."""
     scalings = column.scalings if column.kind == "number" else tuple(filter(None, [column.trend]))
     far = np.full(len(numbers), bool(scalings))
@@ -69,8 +75,9 @@ def is_far(column: NumberColumn | DateColumn, numbers: np.ndarray) -> np.ndarray
     return far
 
 
-def _far_values(column: NumberColumn | DateColumn, numbers: np.ndarray, name_row: Callable[[int], str]) -> list[str]:
-    rows = np.flatnonzero(is_far(column, numbers)).tolist()
+def far_values(column: NumberColumn | DateColumn, numbers: np.ndarray, name_row: Callable[[int], str]) -> list[str]:
+    """Returns the sentence on those of the numbers that are far outside the training rows'."""
+    rows = np.flatnonzero(_is_far(column, numbers)).tolist()
     if not rows:
         return []
 

@@ -139,6 +139,11 @@ def _seconds_of_day(clocks: pa.Array) -> np.ndarray:
     return seconds + ends_the_day * SECONDS_A_DAY
 
 
+def seconds_of_number(text: str) -> float:
+    """Returns what `read_dates` makes of one number or period, or NaN if the text is neither."""
+    return _from_number(text) if re.fullmatch(_ANY_NUMBER, text, re.ASCII) else math.nan
+
+
 def _from_number(text: str) -> float:
     """Returns the seconds since 1970 of a text that `_ANY_NUMBER` matches."""
     if re.fullmatch(PERIOD, text):

@@ -1,6 +1,6 @@
 """Encodes one row of plain Python values, many times faster than a table's reader and with the same result.
 
-It gives up on whatever that reader would have to interpret, warn of or refuse, so those rules stand only there.
+It gives up on whatever that reader would have to interpret or refuse, so those rules stand only there.
 """
 
 from __future__ import annotations
@@ -10,6 +10,8 @@ import math
 import re
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -28,8 +30,9 @@ from tailorfed.data.encode.table_encoder import (
     days_since_1970,
 )
 from tailorfed.data.names.spelling import category_key, name_key
-from tailorfed.data.read.checks.surprises import is_far
+from tailorfed.data.read.checks.surprises import far_values, new_gaps, unseen_categories
 from tailorfed.data.read.files.cells import MISSING
+from tailorfed.data.read.parsing.dates import seconds_of_number
 from tailorfed.data.read.parsing.numbers import marker_numbers
 from tailorfed.data.read.table import NewRows
 from tailorfed.errors import InputError
@@ -40,6 +43,15 @@ _ISO_DATE = re.compile(r"(?:19|20)[0-9]{2}-[0-9]{2}-[0-9]{2}(?:[T ][0-2][0-9]:[0
 
 class _NotPlain(Exception):
     pass
+
+
+@dataclass
+class _Surprises:
+    sentences: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)  # the columns that are empty, and were not in training
+
+    def note_far(self, column: NumberColumn | DateColumn, numbers: np.ndarray) -> None:
+        self.sentences += far_values(column, numbers, lambda row: f"index {row}")
 
 
 def as_frame(source: Any) -> Any:
@@ -62,16 +74,17 @@ def read_plain_row(row: Mapping[Any, Any], encoder: TableEncoder, client_column:
     if not all(isinstance(name, str) and name == name.strip() for name in row):
         return None
     inputs: list[float] = []
+    surprises = _Surprises()
     try:
         row = _as_the_team_has(row, reading)
         for column in encoder.columns:
             if column.name not in row:
                 return None
-            inputs += _encoded(column, row[column.name], reading)
+            inputs += _encoded(column, row[column.name], reading, surprises)
         client = _client(row, client_column)
     except _NotPlain:
         return None
-    return NewRows(np.array([inputs], np.float32), client)
+    return NewRows(np.array([inputs], np.float32), client, (*surprises.sentences, *new_gaps(surprises.gaps)))
 
 
 def _as_the_team_has(row: Mapping[str, Any], reading: Reading) -> Mapping[str, Any]:
@@ -94,32 +107,38 @@ def _client(row: Mapping[str, Any], column: str | None) -> np.ndarray | None:
     return np.array([name], dtype=object)
 
 
-def _encoded(column: EncodedColumn, value: Any, reading: Reading) -> list[float]:
+def _encoded(column: EncodedColumn, value: Any, reading: Reading, surprises: _Surprises) -> list[float]:
     markers = reading.missing + reading.missing_in.get(column.name, ())
-    recode = reading.mends.recode.get(column.name)
+    value = _cell(column, value, markers, reading.mends.recode.get(column.name))
+    if column.kind == "number":
+        value = _number(column.name, value, markers, reading)
+    elif column.name in reading.mends.scale:
+        raise _NotPlain
+    if column.kind == "text":
+        return _of_text(column, value)
+    if value is None and not column.flag_missing:
+        surprises.gaps.append(column.name)
+    if column.kind == "number":
+        return _of_number(column, value, surprises)
+    return _of_date(column, value, surprises) if column.kind == "date" else _of_category(column, value, surprises)
+
+
+def _cell(column: EncodedColumn, value: Any, markers: tuple[str, ...], recode: Mapping[str, str] | None) -> Any:
+    """Returns the value as the team spells it, or None if it is missing."""
     if isinstance(value, np.float32 | np.float16):  # markers are matched in the value's own precision
         if markers or recode or column.kind != "number":
             raise _NotPlain
         value = float(value)
+    if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
+        return None
     if recode:
         text = _text(value)
-        value = recode.get(category_key(text), text) if text else None
-    if (
-        value is None
-        or value is pd.NA
-        or (isinstance(value, float) and math.isnan(value))
-        or (isinstance(value, str) and value.strip(" ").lower() in MISSING)
-    ):
-        value = None
-    elif markers and (isinstance(value, str) or column.kind != "number"):
-        value = None if category_key(_text(value)) in map(category_key, markers) else value
-    if column.kind == "number":
-        return _of_number(column, _number(column.name, value, markers, reading))
-    if column.name in reading.mends.scale:
-        raise _NotPlain
-    if column.kind == "category":
-        return _of_category(column, value)
-    return _of_date(column, value) if column.kind == "date" else _of_text(column, value)
+        value = recode.get(category_key(text), text) if text else ""
+    if isinstance(value, str) and value.strip(" ").lower() in MISSING:
+        return None
+    if markers and (isinstance(value, str) or column.kind != "number"):
+        return None if category_key(_text(value)) in map(category_key, markers) else value
+    return value
 
 
 def _text(value: Any) -> str:
@@ -155,14 +174,11 @@ def _number(name: str, value: Any, markers: tuple[str, ...], reading: Reading) -
     return number
 
 
-def _of_number(column: NumberColumn, number: float | None) -> list[float]:
+def _of_number(column: NumberColumn, number: float | None, surprises: _Surprises) -> list[float]:
     if number is None:
-        if not column.flag_missing:
-            raise _NotPlain
-        return [0.0] * len(column.scalings) + [1.0]
-    is_usual = column.usual is not None and column.usual[0] <= number <= column.usual[1]
-    if not is_usual and is_far(column, np.array([number]))[0]:
-        raise _NotPlain
+        return [0.0] * len(column.scalings) + [1.0] * column.flag_missing
+    if column.usual is None or not column.usual[0] <= number <= column.usual[1]:
+        surprises.note_far(column, np.array([number]))
     inputs = []
     for scaling in column.scalings:
         bent = number if scaling.knee is None else float(np.arcsinh(number / scaling.knee))
@@ -170,29 +186,38 @@ def _of_number(column: NumberColumn, number: float | None) -> list[float]:
     return inputs + [0.0] * column.flag_missing
 
 
-def _of_category(column: CategoryColumn, value: Any) -> list[float]:
+def _of_category(column: CategoryColumn, value: Any, surprises: _Surprises) -> list[float]:
     inputs = [0.0] * (len(column.values) + column.flag_other + column.flag_missing)
-    if value is None and column.flag_missing:
-        inputs[-1] = 1.0
-    elif value is not None and (key := category_key(_text(value))) in column.values:
-        inputs[column.values.index(key)] = 1.0
+    if value is None:
+        place = -1 if column.flag_missing else column.fallback
+    elif (key := category_key(_text(value))) in column.values:
+        place = column.values.index(key)
     else:
-        raise _NotPlain
+        place = len(column.values) if column.flag_other else column.fallback
+        surprises.sentences += unseen_categories(column, [_text(value)])
+    if place is not None:
+        inputs[place] = 1.0
     return inputs
 
 
-def _of_date(column: DateColumn, value: Any) -> list[float]:
-    if isinstance(value, datetime.date) and value is not pd.NaT:
-        value = value.isoformat()
-    is_plain = column.flag_missing if value is None else isinstance(value, str) and _ISO_DATE.fullmatch(value)
-    if not is_plain:
-        raise _NotPlain
-    try:
-        moment = pd.Series(np.array([value], "datetime64[us]"))
-    except ValueError:
-        raise _NotPlain from None
-    if is_far(column, days_since_1970(moment))[0]:
-        raise _NotPlain
+def _moment(value: Any) -> np.datetime64:
+    if value is None:
+        return np.datetime64("NaT", "us")
+    if isinstance(value, datetime.date):
+        text = value.isoformat()
+    else:
+        text = str(value) if isinstance(value, float) and not value.is_integer() else _text(value)
+    if not math.isnan(seconds := seconds_of_number(text)):
+        return np.datetime64(round(seconds * 1e6), "us")
+    if _ISO_DATE.fullmatch(text):
+        with suppress(ValueError):
+            return np.datetime64(text, "us")
+    raise _NotPlain
+
+
+def _of_date(column: DateColumn, value: Any, surprises: _Surprises) -> list[float]:
+    moment = pd.Series(np.array([_moment(value)]))
+    surprises.note_far(column, days_since_1970(moment))
     inputs = np.zeros((1, len(column.feature_names)))
     column.write(moment, inputs)
     return inputs[0].tolist()
