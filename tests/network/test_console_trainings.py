@@ -61,7 +61,7 @@ def test_correct_train_again_compare_and_delete(page, coordinator, hospitals, tm
     assert first == mistyped.model_copy(update={"data": {"target": "readmitted"}})
 
     joined = coordinator.join_all("team", {name: hospitals[name] for name in ("basel", "bern")})
-    coordinator.invite("team", "zurich")
+    late = coordinator.invite("team", "zurich")
     press(page, "Diagnose")
     answer = page.get_by_role("group", name="How the members differ").locator(".answer")
     expect(answer).to_contain_text("basel: ")
@@ -72,6 +72,8 @@ def test_correct_train_again_compare_and_delete(page, coordinator, hospitals, tm
     press(page, "Score the models")
     expect(page.get_by_text("Waiting for basel, bern to run tailorfed join again.")).to_be_visible()
     expect(rows(page, "Members").filter(has_text="zurich")).to_contain_text("too late for this training")
+    status, output = coordinator.run("join", late, hospitals["zurich"], "--out", tmp_path / "late")
+    assert status == 2 and "is over" in output and "The coordinator can read" not in output
     report = (coordinator.home.team_folder(1) / "report.html").read_bytes()
 
     page.get_by_role("link", name="Next training").click()

@@ -75,6 +75,8 @@ def outside_the_protection(protection: Protection, is_team: bool) -> list[str]:
     if hiding:
         found += [f"Each member's own update of {label}, as {why}." for label, why in hiding.open.items()]
     found.append("The names and types of each member's columns, and whether a method failed there.")
+    if is_team and not (privacy and privacy.level == "row"):
+        found.append("Whether two members have the very same rows.")
     if privacy and privacy.level == "row":
         found.append("A person with several rows, for whom epsilon is multiplied by their number.")
         if not is_team:
