@@ -27,11 +27,14 @@ from killing import harass
 from support import visits
 from wires import Wire
 
+_LAST_ROUNDS = 4  # without kills, so that the team does not end before the last one
+
 
 def measure(folder: Path, kills: int) -> None:
     files = write_sites(visits(), folder / "sites")
     options = ["--target", "readmitted", "--method", "ditto,fedamp", "--no-baselines", "--model", "mlp:8"]
-    options += ["--rounds", kills, "--quorum", 1, "--patience", 600]
+    rounds = kills // 3 + _LAST_ROUNDS
+    options += ["--rounds", rounds, "--quorum", 1, "--patience", 600]
     port = free_port()
     with (
         closing(Wire(port)) as wire,
@@ -45,7 +48,7 @@ def measure(folder: Path, kills: int) -> None:
         wire.is_flaky = True
         coordinator.start("rough")
         victims = [coordinator.server, *joined.values()]
-        died = harass(coordinator, "rough", victims, kills, kills - 10, longest_pause=calm_seconds / kills)
+        died = harass(coordinator, "rough", victims, kills, rounds - _LAST_ROUNDS, longest_pause=calm_seconds / rounds)
         rough = coordinator.finish("rough", joined)
         rough_seconds = time.perf_counter() - started - calm_seconds
         counted = [[step["counted"] for step in coordinator.steps(team)] for team in ("calm", "rough")]
@@ -56,14 +59,14 @@ def measure(folder: Path, kills: int) -> None:
         assert curves[0] == curves[1], method
     assert counted[0] == counted[1]
     print(f"{machine()}; load {os.getloadavg()[1]:.0f}", end="\n\n")
-    row = [str(kills), str(died), str(wire.cuts), f"{calm_seconds:.0f}", f"{rough_seconds:.0f}"]
+    row = [str(rounds), str(died), str(wire.cuts), f"{calm_seconds:.0f}", f"{rough_seconds:.0f}"]
     print_table(["Rounds", "Kills", "Cuts", "Undisturbed, s", "Disturbed, s"], [row])
     print("\nThe weights, every round's validation loss and the updates that counted are the same, bit for bit.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--kills", type=int, default=200, help="and as many rounds")
+    parser.add_argument("--kills", type=int, default=200)
     federations.PATIENCE = 1800
     with tempfile.TemporaryDirectory() as folder:
         measure(Path(folder), parser.parse_args().kills)

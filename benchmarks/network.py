@@ -80,16 +80,10 @@ def overhead() -> list[Row]:
     ]
 
 
-def large() -> list[Row]:
+def large(count: int = 2) -> list[Row]:
     """The first case has a tiny model, and shows what the coordinator needs for itself."""
     rows = []
-    large_model = "mlp:7100,7100"
-    for model, count, hiding in [
-        ("mlp:4", 2, []),
-        (large_model, 2, []),
-        (large_model, 5, []),
-        (large_model, 5, [OPEN]),
-    ]:
+    for model, hiding in [("mlp:4", []), ("mlp:7100,7100", []), ("mlp:7100,7100", [OPEN])]:
         with team_of(count, rows=24, forked=False) as (coordinator, files):
             options = ["--method", "fedavg", "--no-baselines", "--model", model, "--rounds", 2, "--steps", 1]
             results = coordinator.train("t", files, *options, "--quorum", 1, "--patience", 600, *hiding)
