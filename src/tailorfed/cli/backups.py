@@ -9,7 +9,6 @@ import typer
 
 from tailorfed.cli.sites import say
 from tailorfed.cli.teams import actor
-from tailorfed.cli.teams import actor
 
 
 def backup(
