@@ -65,6 +65,7 @@ def test_saved_figures_keep_names_as_text(tmp_path):
     assert "<script>x" not in (result.path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.long
 def test_a_client_that_is_left_out_gets_the_others_model(tmp_path):
     table = visits(240)
     options = QUICK | {"metric": "auc", "batch_size": 64}

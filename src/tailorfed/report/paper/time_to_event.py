@@ -40,7 +40,7 @@ def _over_time(name: str, title: str, curves: Curves, target: str) -> Exhibit:
     x_axis = Axis(target, 0, max(time for one in series for time in one.x) or 1)
     lowest = min(share for one in series for share in one.y)
     svg = chart_svg(title, series, x_axis, Axis("Without the event", max(lowest - 0.05, 0), 1, is_percent=True))
-    return Exhibit(name, title, "", Table(["group", "time", *headings_of("survival"), "predicted"], rows), svg)
+    return Exhibit(name, title, "", Table(["group", "time", *headings_of("without_the_event"), "predicted"], rows), svg)
 
 
 def _calibration(points: Mapping[str, CurvePoint], title: str) -> Exhibit:
