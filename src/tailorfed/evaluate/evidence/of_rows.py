@@ -97,7 +97,9 @@ def method_evidence(risks: BandSums, amounts: BandSums, schema: Schema, fewest: 
     return MethodEvidence(
         risks={name: found for name, sums in risks.items() if (found := risk_evidence(sums, fewest))},
         amounts={
-            name: found for name, sums in amounts.items() if (found := amount_evidence(sums, outcomes[name], fewest))
+            name: of_amount
+            for name, sums in amounts.items()
+            if (of_amount := amount_evidence(sums, outcomes[name], fewest))
         },
     )
 

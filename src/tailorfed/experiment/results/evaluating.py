@@ -20,7 +20,7 @@ from tailorfed.data.phrases import shown, some_of
 from tailorfed.errors import InputError
 from tailorfed.evaluate.evidence.intervals import coverage_sums
 from tailorfed.evaluate.evidence.of_rows import evidence_of
-from tailorfed.evaluate.outcome import Outcome, Repeat
+from tailorfed.evaluate.outcome import Outcome
 from tailorfed.evaluate.results.build import withheld_notes
 from tailorfed.evaluate.results.evaluation import Evaluation
 from tailorfed.evaluate.results.scorer import Scorer
@@ -43,7 +43,7 @@ def evaluate(
 ) -> Evaluation:
     """Scores one method's models, and compares them with training alone where every client has such a model."""
     label = run.label(method)
-    federation, models = _as_test_rows(run, source, client, [label])
+    federation, models = _as_test_rows(run, source, client, label)
     outcomes = {label: _outcome(run, federation, models, method)}
     is_seen = _is_the_training_file(run, source)
     if label != ALONE and _have_trained_alone(run, federation.clients) and not is_seen:
@@ -77,17 +77,7 @@ def save_figures(run: StoredRun, evaluation: Evaluation, folder: Path) -> list[P
     return save_exhibits(evaluation_exhibits(evaluation, task, run.schema.target), folder)
 
 
-def predicted_on(run: StoredRun, source: Any, client: str | None = None, labels: Sequence[str] | None = None) -> Repeat:
-    """Returns labelled rows as the test rows of a federation, with the outputs of each method's models on them."""
-    labels = labels or [run.label(None)]
-    federation, models = _as_test_rows(run, source, client, labels)
-    outcomes = {label: _outcome(run, federation, models, label) for label in labels}
-    return Repeat(run.settings.training.seed, federation, outcomes)
-
-
-def _as_test_rows(
-    run: StoredRun, source: Any, client: str | None, labels: Sequence[str]
-) -> tuple[Federation, list[int]]:
+def _as_test_rows(run: StoredRun, source: Any, client: str | None, label: str) -> tuple[Federation, list[int]]:
     """Returns the rows by client, and for each of those clients the run's client whose model predicts them."""
     schema = run.schema
     split = run.results["data"].get("split")
@@ -99,7 +89,7 @@ def _as_test_rows(
         time = split["time"]
     rows = read_labelled_rows(source, schema, None, group, time)
     clients, owners = factorize(_client_names(run, rows, source, client))
-    models, notes = _models_for(run, clients, labels)
+    models, notes = _models_for(run, clients, label)
 
     order = np.argsort(owners, kind="stable") if rows.time is None else np.lexsort((rows.time, owners))
     offsets = np.concatenate([[0], np.cumsum(np.bincount(owners))])
@@ -139,7 +129,7 @@ def _find(name: str, clients: Sequence[str]) -> int | None:
         return None
 
 
-def _models_for(run: StoredRun, clients: Sequence[str], labels: Sequence[str]) -> tuple[list[int], list[str]]:
+def _models_for(run: StoredRun, clients: Sequence[str], label: str) -> tuple[list[int], list[str]]:
     """Returns whose model each client gets, with a note. One that the run lacks gets the model that all share."""
     numbers = {name: number for number, name in enumerate((*run.clients, *run.new_clients))}
     strangers = [name for name in clients if name not in numbers]
@@ -149,8 +139,8 @@ def _models_for(run: StoredRun, clients: Sequence[str], labels: Sequence[str]) -
     if strangers == [_UNNAMED]:
         column = run.schema.client_column
         problem = "The rows do not name their client" + (f" in a column {shown(column)}" if column else "")
-    if not all(map(run.has_one_model, labels)):
-        shared = [label for label in run.results["ranking"] if label != ALONE and run.has_one_model(label)]
+    if not run.has_one_model(label):
+        shared = [other for other in run.results["ranking"] if other != ALONE and run.has_one_model(other)]
         other_way = f", or score the model that all share with --method {shared[0]}" if shared else ""
         raise InputError(f"{problem}. Say whose model to score with --client NAME{other_way}.")
     whose = f"the model of {shown(run.clients[0])}" if len(run.clients) == 1 else "the model that all clients share"

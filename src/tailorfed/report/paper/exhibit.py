@@ -78,7 +78,7 @@ def in_cells(estimate: Estimate | None) -> list[Cell]:
     """Returns the value, and the low and high ends of its interval."""
     if estimate is None:
         return [None] * 3
-    return [estimate.value, *(estimate.interval or [None] * 2)]
+    return [estimate.value, *estimate.interval] if estimate.interval else [estimate.value, None, None]
 
 
 def headings_of(name: str) -> list[str]:

@@ -35,7 +35,7 @@ def performance_exhibits(evidence: Evidence) -> Iterator[Exhibit]:
     chosen = evidence.methods[evidence.method]
     if lines := _risk_lines(evidence):
         top = max(max(point.predicted, point.observed.value) for line in lines for point in _points(line))
-        span = [0, min(1.15 * top, 1)]
+        span = 0, min(1.15 * top, 1)
         axes = Axis("Predicted risk", *span, is_percent=True), Axis("Observed share", *span, is_percent=True)
         yield _calibration("calibration", "Calibration", lines, *axes)
         yield from (_roc(lines), _precision_recall(lines), _decision_curve(lines))
@@ -105,7 +105,7 @@ def _calibration(name: str, title: str, lines: Sequence[_Line], x_axis: Axis, y_
 
 def _at_thresholds(lines: Sequence[_Line[RiskEvidence]], headings: Sequence[str], series: Sequence[Series]) -> Table:
     """Returns the points of curves that have one for each decision, in order."""
-    rows = [
+    rows: list[list[Cell]] = [
         [line.method, line.outcome, decision.threshold, x, y]
         for line, one in zip(lines, series, strict=False)
         for decision, x, y in zip(decisions(line.evidence), one.x, one.y, strict=False)
