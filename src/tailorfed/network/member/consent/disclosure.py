@@ -208,7 +208,8 @@ def _summaries(setup: Setup, is_noisy: bool) -> list[str]:
         scores += (
             " At the end also, for a paper's figures: the counts, means and spreads of the target and the columns; "
             f"outcomes{by_time} by band of the prediction; and errors by subgroup. Each such count or sum is of "
-            f"at least {setup.evidence_people} of your people. With --keep-scores these stay here."
+            f"at least {setup.evidence_people} of your people, or is marked as withheld. "
+            "With --keep-scores these stay here."
         )
     return [
         scores,
