@@ -46,7 +46,14 @@ KINDS = {
     ),
 }
 # Readers choose the default task from the target's values. They may give a built-in task, but never test for one.
-INFER_THE_TASK = ("data/read/*", "data/named/*", "data/sites/*", "data/site_checks/*", "diagnosis/client/simulation.py")
+INFER_THE_TASK = (
+    "data/read/*",
+    "data/named/*",
+    "data/sites/*",
+    "data/target_survey/*",
+    "data/site_checks/*",
+    "diagnosis/client/simulation.py",
+)
 MIGRATIONS = ("*/migration*.py", "*/format_1*.py")
 # These names are ordinary words too. As strings they count only in an expression about a method, remedy or label.
 ORDINARY_WORDS = {"auto", "local", "replay", "context", "count", "amount", "gamma"}

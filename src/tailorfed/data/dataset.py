@@ -192,7 +192,7 @@ class Dataset:
         )
         if not (target.beside or target.task.roles):
             return shared
-        from tailorfed.data.outcomes.simulated import shared_outcomes
+        from tailorfed.data.target_survey.simulated import shared_outcomes
 
         client = self._owners.index
         split = np.where(is_new[client], GIVEN_UP, self._marks(drawn))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.federation import TableRows
+from tailorfed.data.names.classes import RARE_CLASS, class_places
 from tailorfed.data.new_rows import NewRows, read_new_rows
 from tailorfed.data.options import NONE
 from tailorfed.data.outcomes.columns import Beside, is_complete
@@ -22,7 +23,6 @@ from tailorfed.data.read.arrays.read import IN_MEMORY, arrays_in_roles, column_b
 from tailorfed.data.schema import Schema
 from tailorfed.data.sources import existing_path, is_frame
 from tailorfed.data.split.copies import copies_in_array
-from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.errors import InputError
 from tailorfed.tasks.task import WEIGHT
 
@@ -95,7 +95,7 @@ def _columns_beside(source: Any, rows: NewRows, schema: Schema, origin: str, not
     if not (schema.beside or schema.outcomes):
         return ()
     if schema.inputs.kind == "table":
-        from tailorfed.data.outcomes.new_rows import read_new_beside
+        from tailorfed.data.read.tables.new_beside import read_new_beside
 
         columns, remarks = read_new_beside(source, schema, schema.inputs.reading)
         notes += remarks
@@ -157,30 +157,3 @@ def in_run_terms(labels: np.ndarray, schema: Schema, origin: str, beside: Beside
             f"Its models predict {some_of(schema.classes, most=12)}. Correct those rows, or leave them out."
         )
     return encoded_targets(schema, numbers, beside)
-
-
-def class_places(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    """Returns the index of each label's class, however it is spelled, or -1 where there is none."""
-    texts, text_of = np.unique(labels.astype(str), return_inverse=True)
-    exact = {name: number for number, name in enumerate(classes)}
-    numbers = [exact[text] if text in exact else _class_place(text, classes) for text in texts.tolist()]
-    return np.array(numbers, np.int64)[text_of]
-
-
-def _class_place(label: str, classes: Sequence[str]) -> int:
-    from tailorfed.data.names.spelling import find_label
-
-    if (found := find_label(label, classes)) is not None:
-        return found
-    alike = [place for place, name in enumerate(classes) if _meaning(name) == _meaning(label)]
-    return alike[0] if len(alike) == 1 else -1
-
-
-def _meaning(label: str) -> str | float:
-    """Returns what a label means, so that `YES` is `yes` and `1,0` is `1`."""
-    from tailorfed.data.names.spelling import category_key
-
-    try:
-        return float(label.replace(",", "."))
-    except ValueError:
-        return category_key(label)

@@ -20,11 +20,10 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tailorfed.data.labelled_rows import class_places
+from tailorfed.data.names.classes import RARE_CLASS, class_places
 from tailorfed.data.new_rows import NewRows
 from tailorfed.data.options import DataOptions
 from tailorfed.data.phrases import some_of
-from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.estimators.inputs import Inputs, class_names, names_of
 from tailorfed.experiment.opening import open_run

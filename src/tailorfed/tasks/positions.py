@@ -103,7 +103,7 @@ class LabelEach(Task):
         return -(logs * is_labelled).sum(dim=1) / is_labelled.sum(dim=1).clamp(min=1)
 
     def expected(self, outputs: Tensor) -> Tensor:
-        return self._flat(self.by_position(outputs).softmax(dim=-1))  # type: ignore[no-any-return]
+        return self._flat(self.by_position(outputs).softmax(dim=-1))
 
     def outputs_for(self, expected: Tensor) -> Tensor:
         return (expected + 1e-12).log()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tailorfed.data.labelled_rows import class_places
+from tailorfed.data.names.classes import class_places
 from tailorfed.data.options import BALANCED
 from tailorfed.data.phrases import shown, some_of
 from tailorfed.data.small_cells import FEWEST_PEOPLE

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tailorfed.data.names.classes import RARE_CLASS, class_places
 from tailorfed.data.outcomes.columns import Beside, OutcomeColumn, in_role, outcomes_among
 from tailorfed.data.schema import Outcome, Schema
 from tailorfed.errors import InputError
@@ -25,9 +26,6 @@ def encoded_targets(schema: Schema, values: np.ndarray, beside: Beside = ()) -> 
 
 def in_outcome_terms(column: OutcomeColumn, outcome: Outcome) -> np.ndarray:
     """Returns numbers or class numbers. NaN is a missing value, or a class that too few people have."""
-    from tailorfed.data.labelled_rows import class_places  # which encodes with this module
-    from tailorfed.data.survey.names import RARE_CLASS
-
     if not outcome.classes:
         if column.numbers is None:
             raise InputError(f"The outcome {outcome.target!r} is numbers, but here it holds words. Give numbers.")

@@ -15,7 +15,6 @@ from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.outcomes.checks import refuse_for
 from tailorfed.data.outcomes.columns import OUTCOME
-from tailorfed.data.outcomes.reading import RoleSpec, read_beside, read_role, stand_in
 from tailorfed.data.owners import natural_key
 from tailorfed.data.phrases import counted, first_at, shown
 from tailorfed.data.read.checks.suspects import refuse_suspects
@@ -27,6 +26,7 @@ from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.people.people_and_time import feature_kind, with_people_and_time
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.data.read.table import ColumnKind, Kind, Table
+from tailorfed.data.read.tables.beside import RoleSpec, read_beside, read_role, stand_in
 from tailorfed.data.read.tables.clients import (
     check_one_file_each,
     client_texts,

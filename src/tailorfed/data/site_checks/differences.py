@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.names.classes import RARE_CLASS
 from tailorfed.data.names.spelling import category_key, find_label, match_names, name_key
 from tailorfed.data.phrases import listed, shown
 from tailorfed.data.read.parsing.values import as_categories, as_numbers
@@ -19,7 +20,6 @@ from tailorfed.data.site_checks.outline import HOLDS, Facts, Outline, misfit_of_
 from tailorfed.data.site_checks.profile import Column, Profile
 from tailorfed.data.site_checks.spellings import UNKNOWN, closest_name, look_alikes, other_codes, other_spellings
 from tailorfed.data.survey.magnitudes import FEWEST_VOTING
-from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import TARGET
 from tailorfed.errors import InputError
 

@@ -11,10 +11,10 @@ import numpy as np
 from tailorfed.data.encode.signal_encoder import SignalEncoder, SignalFormat
 from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.federation import SplitDescription
+from tailorfed.data.names.classes import RARE_CLASS
 from tailorfed.data.names.spelling import match_names
 from tailorfed.data.options import DataOptions
 from tailorfed.data.outcomes.class_weights import class_weights_of
-from tailorfed.data.outcomes.survey import OutcomeFindings, OutcomePlan, survey_outcomes
 from tailorfed.data.phrases import counted, listed, shape_text, shown
 from tailorfed.data.read.images.files import LONGEST_SIDE, common_shape
 from tailorfed.data.read.images.levels import LEVEL_COUNTS, choose_levels
@@ -24,13 +24,13 @@ from tailorfed.data.signals.windows import default_stride
 from tailorfed.data.site_checks.outline import Outline, columns_by_name, commonest, outline_of
 from tailorfed.data.site_checks.profile import Profile
 from tailorfed.data.site_checks.usage import survey_usage
-from tailorfed.data.sites.labels import TeamTarget, survey_target
 from tailorfed.data.survey.columns import ColumnPlan, Finding, encoder_of, survey_columns
 from tailorfed.data.survey.fit_encoder import check_encoded_size
 from tailorfed.data.survey.inquiry import Inquiry, Interview, Terms, Total, known, together
-from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import TARGET, ImageCounts, Question, Sizes
 from tailorfed.data.survey.targets import check_classes, check_scale, find_spread, rare_class_warning
+from tailorfed.data.target_survey.labels import TeamTarget, survey_target
+from tailorfed.data.target_survey.outcomes import OutcomeFindings, OutcomePlan, survey_outcomes
 from tailorfed.errors import InputError
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, find_task
 

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from tailorfed.data.outcomes.survey import OutcomeAnswers, is_asked_of_target
 from tailorfed.data.sites.member_arrays import MemberArrays, MemberImages
 from tailorfed.data.sites.member_data import MemberData
 from tailorfed.data.split.choice import DrawnSplit
@@ -16,6 +15,7 @@ from tailorfed.data.survey.cohort import Cohort, Policy, Select
 from tailorfed.data.survey.name_answers import ClassAnswers
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import TARGET, Kind, Part, Sizes
+from tailorfed.data.target_survey.outcomes import OutcomeAnswers, is_asked_of_target
 from tailorfed.errors import InputError
 
 

@@ -24,12 +24,12 @@ from tailorfed.data.read.remarks import Remarks
 from tailorfed.data.read.table import ColumnKind
 from tailorfed.data.read.tables.clients import member_rows
 from tailorfed.data.schema import ImageInputs, LabelType, Schema
-from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.split.choice import DrawnSplit, some_arrays, split_member
 from tailorfed.data.split.earlier.row_keys import RowIdentity, content_cells
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.questions import Kind
+from tailorfed.data.target_survey.labels import MemberTarget
 from tailorfed.errors import InputError
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, find_task, needs_numbers
 from tailorfed.tasks.task import WEIGHT

@@ -12,12 +12,12 @@ from tailorfed.data.examples import Encoding
 from tailorfed.data.options import DataOptions
 from tailorfed.data.read.table import ColumnKind
 from tailorfed.data.schema import Schema
-from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.split.choice import DrawnSplit
 from tailorfed.data.split.earlier.row_keys import RowIdentity
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.questions import Kind
+from tailorfed.data.target_survey.labels import MemberTarget
 
 
 class MemberData(Protocol):

@@ -27,7 +27,6 @@ from tailorfed.data.signals.timeline import covered
 from tailorfed.data.signals.windows import WindowFeatures
 from tailorfed.data.site_checks.outline import Outline
 from tailorfed.data.site_checks.profile import Column
-from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.sites.member_table import agreed_columns, in_teams_names
 from tailorfed.data.split.choice import DrawnSplit, split_member
 from tailorfed.data.split.shares import GIVEN_UP, TEST, TRAIN, VAL
@@ -35,6 +34,7 @@ from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Cohort, Policy
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import Kind
+from tailorfed.data.target_survey.labels import MemberTarget
 from tailorfed.errors import InputError
 from tailorfed.tasks import CLASSIFICATION, Task
 

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.encode.table_encoder import TableEncoder
-from tailorfed.data.labelled_rows import class_places, in_run_terms
+from tailorfed.data.labelled_rows import in_run_terms
+from tailorfed.data.names.classes import RARE_CLASS, class_places
 from tailorfed.data.options import DataOptions
 from tailorfed.data.read.people.warm_up_people import with_warm_up_people
 from tailorfed.data.read.remarks import Remarks
@@ -20,7 +21,6 @@ from tailorfed.data.sites.member_table import MemberTable, agreed_columns
 from tailorfed.data.streams.classes import People, batches_of_rows, few_people_by_class
 from tailorfed.data.streams.row_store import RowStore
 from tailorfed.data.streams.timeline import Timeline
-from tailorfed.data.survey.names import RARE_CLASS
 
 
 class MemberStream(MemberTable):

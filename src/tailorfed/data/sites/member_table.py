@@ -32,7 +32,6 @@ from tailorfed.data.read.tables.target import (
 from tailorfed.data.schema import Schema
 from tailorfed.data.site_checks.outline import Outline
 from tailorfed.data.site_checks.profile import column_profile
-from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.split.choice import DrawnSplit, split_member
 from tailorfed.data.split.earlier.row_keys import PARSED, RowIdentity, table_cells
 from tailorfed.data.survey.answers import ColumnAnswers
@@ -40,6 +39,7 @@ from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.fit_encoder import check_encoded_size, fit_encoder
 from tailorfed.data.survey.table_answers import TableAnswers
 from tailorfed.data.table_features import TableFeatures, as_examples
+from tailorfed.data.target_survey.labels import MemberTarget
 from tailorfed.errors import InputError
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_numbers
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tailorfed.data.outcomes.columns import Beside
-from tailorfed.data.outcomes.survey import by_asked_name
 from tailorfed.data.read.table import ColumnKind
 from tailorfed.data.site_checks.profile import Profile
 from tailorfed.data.survey.answers import Respondent
@@ -14,6 +13,7 @@ from tailorfed.data.survey.inquiry import Interview, Terms
 from tailorfed.data.survey.name_answers import NameAnswers
 from tailorfed.data.survey.questions import TARGET
 from tailorfed.data.survey.scaling import usual_range
+from tailorfed.data.target_survey.outcomes import by_asked_name
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,12 @@ from pydantic import ValidationError
 from tailorfed.data.dataset import digest_of
 from tailorfed.data.examples import Encoding
 from tailorfed.data.federation import Federation, SplitDescription
-from tailorfed.data.labelled_rows import class_places
 from tailorfed.data.loading import refuse_inapplicable
+from tailorfed.data.names.classes import RARE_CLASS, class_places
 from tailorfed.data.names.spelling import name_key
 from tailorfed.data.options import FIRST_EDITION, DataOptions, flag
 from tailorfed.data.outcomes.columns import content_of
 from tailorfed.data.outcomes.encoding import encoded_targets
-from tailorfed.data.outcomes.survey import outcome_profiles
 from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.remarks import Remarks
@@ -46,8 +45,8 @@ from tailorfed.data.split.shares import TEST, TRAIN, grouped_rows
 from tailorfed.data.streams.feed import Feed
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.data.survey.cohort import Select
-from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import Question
+from tailorfed.data.target_survey.outcomes import outcome_profiles
 from tailorfed.errors import InputError
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, find_task, needs_numbers
 

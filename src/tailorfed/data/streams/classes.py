@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.labelled_rows import class_places
+from tailorfed.data.names.classes import class_places
 
 _ROWS_AT_ONCE = 5_000
 

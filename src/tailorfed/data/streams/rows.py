@@ -16,8 +16,9 @@ import numpy as np
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.encode.open_ended import check_kinds, opened
 from tailorfed.data.examples import Encoding, Examples
-from tailorfed.data.labelled_rows import class_places, in_run_terms
+from tailorfed.data.labelled_rows import in_run_terms
 from tailorfed.data.loading import NoClientsError, load, refuse_inapplicable
+from tailorfed.data.names.classes import RARE_CLASS, class_places
 from tailorfed.data.options import FIRST_EDITION, NONE, DataOptions, parse_options
 from tailorfed.data.owners import number_in_order
 from tailorfed.data.phrases import some_of
@@ -34,7 +35,6 @@ from tailorfed.data.streams.cyclic_time import cycle_warnings
 from tailorfed.data.streams.feed import Feed
 from tailorfed.data.streams.row_store import RowStore
 from tailorfed.data.streams.timeline import Timeline
-from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.simulated import mean_and_scale
 from tailorfed.data.survey.targets import check_classes, rare_class_warning
 from tailorfed.data.table_features import TableFeatures, as_examples

@@ -16,7 +16,6 @@ from tailorfed.data.survey.pooling import pooled_where_safe
 from tailorfed.data.survey.questions import HASH_BITS, TARGET, Hashes, Lengths, Others, Sent, Spellings, TrainingRows
 
 _MOST_FOLLOWED = 2_000  # cells of one column
-RARE_CLASS = "(rare)"  # stands for all classes that too few people have
 _LONGEST = 10**4  # bytes
 
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from tailorfed.data.examples import SharedTarget, Target
+from tailorfed.data.names.classes import RARE_CLASS
 from tailorfed.data.names.spelling import label_key
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.split.shares import GIVEN_UP, TRAIN
@@ -16,7 +17,7 @@ from tailorfed.data.survey.answers import Respondent
 from tailorfed.data.survey.cohort import Cohort, Policy
 from tailorfed.data.survey.inquiry import Inquiry, Interview, Terms, together
 from tailorfed.data.survey.name_answers import ClassAnswers, standard_pair
-from tailorfed.data.survey.names import RARE_CLASS, find_classes
+from tailorfed.data.survey.names import find_classes
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import TARGET
 from tailorfed.data.survey.targets import Shape, check_classes, check_scale, find_shape, find_spread, rare_class_warning

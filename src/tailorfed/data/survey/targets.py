@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tailorfed.data.names.classes import RARE_CLASS
 from tailorfed.data.phrases import listed, shown
 from tailorfed.data.survey.histogram import find_histogram
 from tailorfed.data.survey.inquiry import Inquiry, Terms
-from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.noisy_numbers import find_estimate
 from tailorfed.data.survey.pooling import pooled_where_safe
 from tailorfed.data.survey.scaling import find_mean_and_scale

@@ -12,13 +12,13 @@ from tailorfed.data.names.spelling import find_name, fold, match_names
 from tailorfed.data.options import DataOptions
 from tailorfed.data.outcomes.checks import check_roles
 from tailorfed.data.outcomes.columns import OUTCOME
-from tailorfed.data.outcomes.reading import RoleSpec, find_beside
 from tailorfed.data.phrases import listed, shown
 from tailorfed.data.read.files.cells import Cells, as_text
 from tailorfed.data.read.files.raw import LINE, RawTable
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.data.read.table import ColumnKind, Kind
+from tailorfed.data.read.tables.beside import RoleSpec, find_beside
 from tailorfed.data.read.tables.target import TargetSpec, find_target
 from tailorfed.data.split.shares import SPLIT_WORDS
 from tailorfed.errors import InputError, did_you_mean

@@ -8,11 +8,11 @@ from typing import Any
 
 from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.outcomes.columns import OUTCOME, Beside, OutcomeColumn
-from tailorfed.data.outcomes.reading import RoleSpec, find_role, read_beside, read_role
 from tailorfed.data.phrases import shown
 from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables.beside import RoleSpec, find_role, read_beside, read_role
 from tailorfed.data.read.tables.predict import open_as_in_training
 from tailorfed.data.read.tables.target import find_target, possible_columns
 from tailorfed.data.schema import Schema

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tailorfed.data.labelled_rows import class_places
+from tailorfed.data.names.classes import RARE_CLASS, class_places
 from tailorfed.data.names.spelling import label_key
 from tailorfed.data.options import DataOptions
 from tailorfed.data.outcomes.columns import Beside
@@ -22,7 +22,7 @@ from tailorfed.data.site_checks.outline import Outline, commonest
 from tailorfed.data.site_checks.profile import Holds, Profile, TargetProfile
 from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
 from tailorfed.data.survey.name_answers import standard_pair
-from tailorfed.data.survey.names import RARE_CLASS, Classes, Common, find_classes
+from tailorfed.data.survey.names import Classes, Common, find_classes
 from tailorfed.data.survey.questions import TARGET
 from tailorfed.data.survey.targets import Shape, Spread, find_shape
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, find_task, needs_classes, needs_numbers

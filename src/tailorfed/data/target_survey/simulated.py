@@ -7,19 +7,19 @@ import numpy as np
 from tailorfed.data.examples import Target
 from tailorfed.data.options import DataOptions
 from tailorfed.data.outcomes.columns import in_role
-from tailorfed.data.outcomes.survey import (
-    OutcomeAnswers,
-    OutcomeFindings,
-    OutcomePlan,
-    outcome_profiles,
-    survey_outcomes,
-)
 from tailorfed.data.phrases import shown
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.split.shares import GIVEN_UP, TRAIN
 from tailorfed.data.survey.answers import Respondent
 from tailorfed.data.survey.cohort import Cohort
 from tailorfed.data.survey.simulated import Simulation
+from tailorfed.data.target_survey.outcomes import (
+    OutcomeAnswers,
+    OutcomeFindings,
+    OutcomePlan,
+    outcome_profiles,
+    survey_outcomes,
+)
 from tailorfed.errors import InputError
 from tailorfed.tasks.task import EVENT
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from tailorfed.data.names.classes import RARE_CLASS
 from tailorfed.data.options import DataOptions
 from tailorfed.data.outcomes.columns import OUTCOME, Beside, OutcomeColumn, in_role, outcomes_among
 from tailorfed.data.phrases import listed, shown
@@ -19,16 +20,13 @@ from tailorfed.data.survey.cohort import Cohort
 from tailorfed.data.survey.follow_up import find_follow_up, times_to_survey
 from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
 from tailorfed.data.survey.name_answers import ClassAnswers, standard_pair
-from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import TARGET, Kind
 from tailorfed.data.survey.targets import check_classes, check_scale, find_spread, rare_class_warning
+from tailorfed.data.target_survey.labels import TeamTarget, survey_target
 from tailorfed.errors import InputError
 from tailorfed.tasks import Task, find_task, needs_classes, needs_numbers
 from tailorfed.tasks.task import EVENT
-
-if TYPE_CHECKING:
-    from tailorfed.data.sites.labels import TeamTarget
 
 _MARK = "\t"  # begins no column's name
 _EVENT_TIMES = f"{_MARK}times of events"
@@ -165,8 +163,6 @@ def _usable_mean(role: str, spread: tuple[float, float] | None) -> float:
 
 
 def _survey_outcome(plan: OutcomePlan, place: int, terms: Terms) -> Inquiry[TeamTarget]:
-    from tailorfed.data.sites.labels import survey_target  # its package imports this module
-
     targets = [profiles[place] for profiles in plan.profiles]
     task = find_task(plan.options.task)
     if terms.is_noisy and not needs_numbers(task) and not all(target.pair for target in targets):

@@ -1,0 +1,1 @@
+"""Surveys the target: its task, classes and scale, and the columns beside it."""
