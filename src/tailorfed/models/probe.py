@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.model.signature import InputTensor, inputs_of
 from tailorfed.core.tensors import keys
-from tailorfed.core.tensors.paging import copied_module
+from tailorfed.core.tensors.paging import copied_module, pieces
 from tailorfed.core.tensors.precision import exact_arithmetic
 from tailorfed.errors import InputError
 
@@ -129,7 +129,7 @@ def behaviour(model: Architecture) -> list[float]:
     """Returns outputs for fixed weights and inputs. They change with the model's code, but not with its weights."""
 
     def made_up(like: Tensor, draw: int) -> Tensor:
-        if not like.is_floating_point() or like.isinf().any():
+        if not like.is_floating_point() or any(piece.isinf().any() for (piece,) in pieces(like)):
             return like
         values = like.new_empty(like.shape)
         key = torch.tensor(0, device=like.device)

@@ -109,7 +109,7 @@ class _Server(uvicorn.Server):
 def make_server(app: FastAPI, port: Port, on_exit: Callable[[], None]) -> uvicorn.Server:
     """Returns a server to start with `.run([port.socket])`. It calls `on_exit` before it waits for open requests."""
     _allow_many_connections()
-    asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES  # type: ignore[misc]
+    asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES
     config = uvicorn.Config(
         app,
         ssl_certfile=port.identity.certificate,

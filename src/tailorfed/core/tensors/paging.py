@@ -139,7 +139,8 @@ def tensor_at(mapping: mmap.mmap, start: int, kind: Kind) -> Tensor:
     if not _bytes(kind):
         return tensor.new_empty(shape)
     values = torch.frombuffer(mapping, dtype=torch.uint8, count=_bytes(kind), offset=start)
-    return tensor.set_(values.untyped_storage(), 0, tuple(shape))  # not a view, which a server's state would copy
+    strides = torch.empty(shape, device="meta").stride()
+    return tensor.set_(values.untyped_storage(), 0, shape, strides)  # not a view, which a server's state would copy
 
 
 def _bytes(kind: Kind) -> int:
