@@ -92,7 +92,8 @@ class _FederatedEstimator(BaseEstimator):
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
-        self.result_ = open_run(folder, **self._code)
+        model, methods = self._code
+        self.result_ = open_run(folder, model=model, methods=methods)
         weakref.finalize(self.result_, shutil.rmtree, folder, ignore_errors=True)
 
     def _rows(self, X: Any, clients: Any, reset: bool) -> tuple[pd.DataFrame, np.ndarray | None]:
@@ -122,7 +123,7 @@ class _FederatedEstimator(BaseEstimator):
         return column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
 
     def _train(self, X: Any, y: pd.Series, clients: Any, people: Any, task: str) -> None:
-        vars(self).pop("result_", None)
+        self.__dict__.pop("result_", None)
         features, names = self._rows(X, clients, reset=True)
         check_consistent_length(features, y)
         if len(y) == 1:
@@ -141,7 +142,7 @@ class _FederatedEstimator(BaseEstimator):
         training = {name: getattr(self, name) for name in ("rounds", "epochs", "batch_size", "lr")}
         result = run(data, self.method, model=self.model, **training | {"seed": seed} | options)
         result.stored.label(None)  # raises if training failed
-        self._code = {"model": self.model, "methods": self.method or ()}
+        self._code: tuple[Models, Methods] = (self.model, self.method or ())
         self.clients_ = np.array(result.clients, dtype=object)
         self.result_ = result
 

@@ -85,7 +85,7 @@ class ModelReader:
 
     def weights(self, client: int) -> Weights:
         places = self._index["models"][self._index["model_of_client"][client]]
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for shard in {shard for shard, _ in places.values()}:
             path = _shard_path(self._folder, int(shard))
             try:

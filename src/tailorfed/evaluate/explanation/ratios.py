@@ -7,7 +7,7 @@ cover what it claims to. The intervals are therefore those of a fit to the rows,
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -158,7 +158,6 @@ def _basis(x: np.ndarray) -> np.ndarray:
 
 
 def _only(observed: Response, rows: np.ndarray) -> Response:
-    observed = Response(*(None if part is None else part[rows].astype(np.float64) for part in vars(observed).values()))
-    return (
-        observed if observed.weights is None else replace(observed, weights=observed.weights / observed.weights.mean())
-    )
+    exposure = None if observed.exposure is None else observed.exposure[rows].astype(np.float64)
+    weights = None if observed.weights is None else observed.weights[rows] / observed.weights[rows].mean()
+    return Response(observed.values[rows].astype(np.float64), exposure, weights)

@@ -96,4 +96,5 @@ def predictions_for_test_rows(run: StoredRun, method: str | None, data: Data) ->
     clients = np.array(run.clients, dtype=object)[test.owners]
     frame = as_frame(Predictions(clients, values, None, half_widths=half_widths), schema, None)
     observed = schema.task.observed_columns(test.y, schema, labels_as_given(schema))
+    assert test.lines is not None
     return frame.assign(**observed).set_axis(pd.Index(test.lines))

@@ -37,6 +37,7 @@ from tailorfed.data.read.parsing.numbers import marker_numbers
 from tailorfed.data.read.table import NewRows
 from tailorfed.errors import InputError
 
+_EXACT = 2**53  # whole numbers up to here are floats too
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{1,17})?")
 _ISO_DATE = re.compile(r"(?:19|20)[0-9]{2}-[0-9]{2}-[0-9]{2}(?:[T ][0-2][0-9]:[0-9]{2}(?::[0-9]{2})?)?")
 
@@ -148,7 +149,7 @@ def _text(value: Any) -> str:
         return value.strip()
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
-    if isinstance(value, int | np.integer | float) and abs(value) < 2**53 and value == int(value):
+    if isinstance(value, int | np.integer | float) and -_EXACT < value < _EXACT and value == int(value):
         return str(int(value))
     if value is None:
         return ""
@@ -161,7 +162,7 @@ def _number(name: str, value: Any, markers: tuple[str, ...], reading: Reading) -
     if isinstance(value, str):
         if reading.decimal == "," or name in reading.units or not _DECIMAL.fullmatch(value):
             raise _NotPlain
-    elif isinstance(value, bool) or not isinstance(value, int | float | np.integer) or not abs(value) < 2**53:
+    elif isinstance(value, bool) or not isinstance(value, int | float | np.integer) or not -_EXACT < value < _EXACT:
         raise _NotPlain
     number = float(value)
     if markers and number in _marker_numbers(markers):
