@@ -34,7 +34,7 @@ def test_a_team_has_the_simulations_models_and_figures_and_no_ones_time(coordina
     assert ours["everyone"] == theirs["everyone"] and ours["horizon"] == theirs["horizon"]
     assert ours["risk_groups"]["auto"] and not ours["clients"]
     for group in ours["risk_groups"]["auto"]:
-        low, high = group["at_horizon"]["interval"]
+        low, high = group["at_horizon"]["interval"] or (0, 0)  # nobody was left
         assert low - 0.1 < group["at_horizon"]["predicted"] < high + 0.1
 
     times = {f"{time:.4f}" for time in table.days if not f"{time:.4f}".endswith("00")}

@@ -16,6 +16,7 @@ from tailorfed.evaluate.tallies import check_tally, tally, tally_scores
 from tailorfed.tasks import survival_targets as targets
 from tailorfed.tasks.concordance import concordance
 from tailorfed.tasks.survival import SURVIVAL
+from tailorfed.tasks.weighted import Weighted
 
 
 @pytest.fixture(scope="module")
@@ -117,6 +118,10 @@ def test_the_common_curve_is_calibrated_and_twice_its_hazard_is_not(federation):
     early_events = (y[:, targets.EVENT] * (y[:, targets.TIME] <= 1)).mean()
     assert metric.score(np.zeros((len(y), 10)), y) < 0.015
     assert metric.score(np.full((len(y), 10), np.log(2)), y) == pytest.approx(early_events, abs=0.03)
+    weighted = Weighted(SURVIVAL).metric("calibration_error")
+    arguments = np.full((len(y), 10), np.log(2)), np.column_stack([y, np.ones(len(y))])
+    assert weighted.score(*arguments) == pytest.approx(early_events, abs=0.03)
+    assert weighted.contributions(*arguments, np.zeros(len(y), int), 1).mean() == pytest.approx(early_events, abs=0.03)
 
 
 @pytest.mark.parametrize("metric", ["integrated_brier", "calibration_error", "survival_deviance"])

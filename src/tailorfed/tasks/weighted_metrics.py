@@ -72,7 +72,16 @@ class _WeightedMean(MeanMetric):
         if not sums[1] > 0:
             return None
         mean = float(sums[0] / sums[1])
-        return mean if self.is_signed else float(self.of_mean(max(mean, 0.0)))
+        return float(self.of_mean(mean if self.is_signed else max(mean, 0.0)))
+
+    def of_mean(self, mean: np.ndarray | float) -> np.ndarray:
+        return self.plain.of_mean(mean)
+
+    def contributions(self, outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+        """A score that is the size of a negative mean is the mean of the values' opposites."""
+        values = self.row_values(outputs, y)
+        means = group_means(values, groups, count, self.row_weights(y))
+        return np.where((means * self.of_mean(means) < 0)[groups], -values, values)
 
     def are_possible(self, sums: np.ndarray, rows: float, loss_sum: float) -> bool:
         return not self.is_share or bool(sums[0] <= 1.001 * sums[1] + 0.001)
