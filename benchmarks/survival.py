@@ -26,7 +26,7 @@ _ALONE_PENALTY = 0.1
 _FOLDS = 3
 
 
-def small_sites(level_spread: float, sites: int = 300) -> pd.DataFrame:
+def small_sites(level_spread: float, sites: int = 200) -> pd.DataFrame:
     """Sites of 5 to about 100 people, with Weibull times whose level and shape differ from site to site."""
     random = np.random.default_rng(0)
     site = np.repeat(np.arange(sites), 5 + random.geometric(1 / 15, sites))
