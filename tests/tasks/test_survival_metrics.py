@@ -13,6 +13,7 @@ from tailorfed.data.survival_times import named_times, survival_columns
 from tailorfed.evaluate import life_tables
 from tailorfed.evaluate.life_tables import LifeTable
 from tailorfed.evaluate.tallies import check_tally, tally, tally_scores
+from tailorfed.methods.alone import blending
 from tailorfed.tasks import survival_targets as targets
 from tailorfed.tasks.concordance import concordance
 from tailorfed.tasks.survival import SURVIVAL
@@ -160,3 +161,10 @@ def test_a_life_table_that_leaves_a_site_has_no_small_cell_and_nearly_the_same_c
         assert ours.events.sum() > 20 and ((ours.events == 0) | (ours.events >= 5)).all()
         assert ours.kaplan_meier()[0][:30] == pytest.approx(theirs.kaplan_meier()[0][:30], abs=0.03)
     assert not life_tables.risk_group_sums(outputs[:8], rows.y[:8], grid, 5).any()
+
+
+def test_doubt_keeps_a_blend_at_the_simplest_model_until_the_rows_are_many():
+    prior = np.array([[1.0, 0.98], [0.98, 0.99]])  # the second is 1% better
+    few, many = (blending.best_shares(blending.with_doubt(prior, 0, rows, 2.0)) for rows in (200, 10**7))
+    assert few[0] > 0.99
+    assert many == pytest.approx(blending.best_shares(prior), abs=0.01) and many[0] < 0.4

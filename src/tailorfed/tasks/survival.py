@@ -43,6 +43,7 @@ class Survival(Task):
     target_columns = 2
     largest_lr = 0.1
     stable_step = 1.0
+    doubt = 2.0  # the evidence is in the events, which are often too few to tell models apart
 
     def outputs(self, target: TargetSummary) -> int:
         return INTERVALS

@@ -104,6 +104,8 @@ class Task(str, ABC):
         largest_lr: The default step size of SGD, where the inputs allow it.
         stable_step: The largest stable product of the step size and the inputs' curvature.
         gradient_clip: The default limit on a gradient's norm under SGD, or 0 if the loss needs none.
+        doubt: The standard errors by which a search marks every model down against the shared linear one. It is for
+            a loss that is a deviance.
 
     Examples:
         >>> class Median(Task):
@@ -130,6 +132,7 @@ class Task(str, ABC):
     largest_lr: float = 0.05
     stable_step: float = 0.4
     gradient_clip: float = 3.0
+    doubt: float = 0.0
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -49,6 +49,7 @@ class Weighted(Task):
         self.has_truth = task.has_truth
         self.largest_lr = task.largest_lr
         self.stable_step = task.stable_step
+        self.doubt = task.doubt
         self.gradient_clip = task.gradient_clip or Task.gradient_clip  # a heavy row has a large gradient
         weighted = (weighted_metric(metric, partial(_without_weights, task)) for metric in task.metrics)
         self.metrics = tuple(filter(None, weighted))

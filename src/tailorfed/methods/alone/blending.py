@@ -17,6 +17,7 @@ _PARTS = 3
 _JITTER = 1e-10
 _DOUBT = 0.5  # standard errors by which a freer choice must be better
 _CLEAR = 2.0  # and by which a single client's must be
+_DOUBT_LEVEL = 0.1  # of the error; what `with_doubt` adds to every candidate alike
 _SHARPNESS_PRIOR = 10.0
 _SPREAD = 2.0  # rows' worth of error that favours even shares among candidates that cannot be told apart
 
@@ -32,6 +33,18 @@ def federation_prior(total: np.ndarray, rows: float) -> np.ndarray:
     values, vectors = np.linalg.eigh((total + total.T) / 2)
     mean = (vectors * values.clip(0)) @ vectors.T / max(rows, 1)
     return mean + np.eye(len(mean)) * _SPREAD * mean.diagonal().min() / max(rows, 1)
+
+
+def with_doubt(prior: np.ndarray, simplest: int, rows: float, doubt: float) -> np.ndarray:
+    """Returns the prior with each candidate's deviance raised by `doubt` standard errors of its gap to the simplest.
+
+    Shares sum to 1, so the square of the added vector's blend grows with each share at that rate.
+    """
+    distances = prior.diagonal() + prior[simplest, simplest] - 2 * prior[simplest]
+    margins = doubt * 2 * np.sqrt(distances.clip(0) / max(rows, 1))
+    level = np.sqrt(_DOUBT_LEVEL * prior[simplest, simplest])
+    added = level + margins / (2 * level or 1)
+    return prior + np.outer(added, added)
 
 
 def best_shares(matrix: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ _MOST_PIECEWISE = 256  # inputs that get a piecewise-linear encoding
 _MOST_SOLVED = 128  # inputs
 _PIECEWISE_INPUTS = 540  # what that encoding makes of the inputs, as far as 4 to 16 pieces for each allow
 _BATCH = 32
+_STEADY_BATCH = 256
 _CLIP = 3.0
 _FEWEST_STEPS = 4
 _MOST_STEPS = 300
@@ -39,6 +40,7 @@ class Family:
     model: Architecture
     method: Method
     has_built_in_model: bool = False  # whether the model is auto's, and not the user's
+    batch_size: int = _BATCH  # of a built-in model
 
     @property
     def is_local_search(self) -> bool:
@@ -58,7 +60,7 @@ class Family:
         if not self.method.uplink:
             return run
         if self.has_built_in_model:
-            run = replace(run, batch_size=_BATCH, clip=run.clip or _CLIP)
+            run = replace(run, batch_size=self.batch_size, clip=run.clip or _CLIP)
         steps = math.ceil(run.epochs * problem.rows / problem.clients / run.batch_size)
         return replace(run, steps=run.steps or min(max(steps, _FEWEST_STEPS), _MOST_STEPS))
 
@@ -71,6 +73,7 @@ class Candidate:
     pace: float = 1.0  # times the family's step size
     momentum: float = 0.8  # the server's
     adam_lr: float | None = None  # the server's, if it takes Adam's steps
+    is_simplest: bool = False
 
     @property
     def is_alone(self) -> bool:
@@ -132,13 +135,19 @@ def _with_built_in_models(model: Architecture, problem: Problem, edition: int) -
 
     linear = family(Offsets())
     solved = family(Solved()) if edition == 1 and inputs <= _MOST_SOLVED else linear
+    simplest = pooled("linear", linear, 1000, momentum=0.5)
+    if problem.task.doubt:  # it is then the yardstick, so it is a ridge model that settles, with little noise
+        steady = replace(family(Offsets()), batch_size=_STEADY_BATCH)
+        simplest = replace(
+            pooled("ridge", steady, 1000, inputs / max(problem.rows, inputs), momentum=0.7), is_simplest=True
+        )
     large = family(Offsets(boost=9), 128, 64, pieces=pieces, dropout=0.15)
     small = family(Offsets(boost=9), 64, 64)
     return [
         Candidate("mlp, alone", Family(model, Local())),
         pooled("linear", solved, 20, momentum=0.6),
         pooled("large network", large, 3, 1e-3, adam_lr=0.01),
-        pooled("linear", linear, 1000, momentum=0.5),
+        simplest,
         pooled("linear", solved, 2, momentum=0.6),
         pooled("linear", solved, 200),
         pooled("small network", small, 300, 1e-3),

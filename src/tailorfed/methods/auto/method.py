@@ -137,7 +137,9 @@ class Auto(Method):
 
     def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
         candidate_set = candidate_set_of(s.model)
-        standing = advanced(server.standing, replies.sums, s.round, budget.costs(candidate_set, s))
+        simplest = next((at for at, candidate in enumerate(candidate_set.candidates) if candidate.is_simplest), None)
+        costs = budget.costs(candidate_set, s)
+        standing = advanced(server.standing, replies.sums, s.round, costs, simplest, s.problem.task.doubt)
         training = {}
         kept = dict(vars(server.kept))
         kept_fold = dict(vars(vars(server).get("kept_fold", Record())))  # the fit without the validation rows

@@ -52,8 +52,13 @@ def arrays(record: Record) -> Record:
     return Record(**{name: tensor.numpy(force=True) for name, tensor in vars(record).items()})
 
 
-def advanced(standing: Record, sums: Record, round: int, costs: np.ndarray) -> Record:
-    """Returns the standing after a round. `costs` are those of each candidate for one client."""
+def advanced(
+    standing: Record, sums: Record, round: int, costs: np.ndarray, simplest: int | None = None, doubt: float = 0
+) -> Record:
+    """Returns the standing after a round. `costs` are those of each candidate for one client.
+
+    With `doubt`, blends depart from the `simplest` candidate only as far as the evidence is clear.
+    """
     now = arrays(standing)
     sums = arrays(sums)
     training = now.fate == Fate.TRAINING
@@ -66,8 +71,18 @@ def advanced(standing: Record, sums: Record, round: int, costs: np.ndarray) -> R
     now = now.but(fate=fate, kept_round=kept_round, spent=now.spent + round_costs[training].sum())
     if budget.is_check(round) and not now.is_over:
         now = _checked(now, sums, round, round_costs).but(is_over=not training.any())
+        if doubt and simplest is not None and now.kept_round[simplest] and sums.rows:
+            now = now.but(prior=_doubted(now, simplest, doubt))
         now = now.but(fate=np.where(is_fitted_once, Fate.SETTLED, now.fate))
     return _tensors(**vars(now))
+
+
+def _doubted(now: Record, simplest: int, doubt: float) -> np.ndarray:
+    usable = np.flatnonzero(now.kept_round)
+    among = np.ix_(usable, usable)
+    prior: np.ndarray = now.prior.copy()
+    prior[among] = blending.with_doubt(prior[among], usable.tolist().index(simplest), float(now.held_out), doubt)
+    return prior
 
 
 def _checked(now: Record, sums: Record, round: int, round_costs: np.ndarray) -> Record:
