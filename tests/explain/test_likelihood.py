@@ -129,6 +129,16 @@ def test_an_outcome_that_a_column_gives_away_gets_no_estimate():
     assert np.isnan(found("logit", x, Response(1.0 * (x[:, 1] > 0)), client, person)[0]).all()
 
 
+def test_a_flag_without_events_leaves_the_other_intervals_alone():
+    random, x, client, person, predictor = rows(6, visits=1)
+    died = 1.0 * (random.random(150) < 0.7) * (person >= 10)
+    y = Response(died, random.exponential(np.exp(-predictor)))
+    estimates, widths = found("hazard", np.column_stack([x, person < 10]), y, client, person)
+    without = found("hazard", x[10:], Response(died[10:], y.exposure[10:]), client[10:], person[10:])
+    assert np.isnan(estimates[3])
+    np.testing.assert_allclose([estimates[:3], widths[:3]], without, rtol=0.02)
+
+
 def test_a_weight_counts_as_so_many_copies_of_the_row():
     random, x, client, person, predictor = rows(5, clients=1)
     y = 1.0 * (random.random(len(x)) < expit(predictor))

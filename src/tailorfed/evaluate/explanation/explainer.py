@@ -105,6 +105,7 @@ class Explainer:
             if client is not None and self._models.shared_method:
                 departure = self._departure(client, swaps, predictions, moves)
         tested = int(self._test_people.sum() if client is None else self._test_people[client])
+        tested = min(tested, cohort.count_people())  # a client that is one person has its rows counted
         return Explained(
             method=self._models.method,
             client=None if client is None else self._names[client],

@@ -132,8 +132,9 @@ class _Cox:
         hazard = so_far[:, :1]
         expected = (self._by_moment(means) / np.maximum(self._deaths, 1)[:, None])[moment]
         scores = self._weights[:, None] * died * (x - expected) - risks * (x * hazard - so_far[:, 1:])
-        weighted = np.sqrt(risks * hazard.clip(0)) * x
-        return _Derivatives(scores, weighted.T @ weighted - means.T @ (self._death_weights * means), 1.0, weighted)
+        information = x.T @ (risks * hazard * x) - means.T @ (self._death_weights * means)
+        among_those_at_risk = x - so_far[:, 1:] / hazard.clip(1e-300)
+        return _Derivatives(scores, information, 1.0, np.sqrt(risks * hazard.clip(0)) * among_those_at_risk)
 
     def _by_moment(self, of_deaths: np.ndarray) -> np.ndarray:
         sums = np.zeros((len(self._deaths), of_deaths.shape[1]))
