@@ -96,3 +96,19 @@ def test_a_team_of_format_1_goes_on_to_the_weights_of_that_release(tmp_path):
     for method, expected in json.loads((fixture / "expected.json").read_text())["team"].items():
         found = flat_weights(results["north"], method) + flat_weights(results["south"], method)
         assert found == pytest.approx(expected, abs=1e-4), method
+
+
+def test_a_stream_team_follows_its_files_again_in_a_second_training(coordinator, tmp_path):
+    coordinator.team("create", "twice", *TASK, "--method", "fedavg", "--rounds", 2)
+    joined = coordinator.join_all("twice", write_files(FRAME, tmp_path))
+    coordinator.start("twice")
+    first = team_weights(coordinator.finish("twice", joined))
+    coordinator.team("retrain", "twice", "--rounds", 3)
+    for process in joined.values():
+        process.start()
+    until(lambda: all(coordinator._is_ready("twice", name) for name in joined), coordinator.outputs)
+    coordinator.start("twice")
+    second = team_weights(coordinator.finish("twice", joined))
+    kept = {name: tailorfed.open_run(coordinator.out("twice", name) / "trainings" / "1") for name in joined}
+    torch.testing.assert_close(team_weights(kept), first, rtol=0, atol=0)
+    assert not any(torch.equal(first[key], second[key]) for key in first)

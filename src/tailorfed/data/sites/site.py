@@ -273,7 +273,7 @@ class SiteData:
 
     def split_record_for(self, outline: Outline) -> SplitRecord | None:
         """Returns `split_record` with keys of only the team's columns, since a warm start will parse no others."""
-        identity = self._data.identity()
+        identity = None if self.split_record is None else self._data.identity()
         if self.split_record is None or identity is None or PARSED not in identity.views:
             return self.split_record
         cells = identity.views[PARSED]

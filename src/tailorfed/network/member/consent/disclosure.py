@@ -18,7 +18,6 @@ from tailorfed.data.sites.preview import ColumnPreview
 from tailorfed.network.budgets import describe_ledger
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.inquiries import why_no_inquiry
-from tailorfed.network.inquiry_words import what_is_sent
 from tailorfed.network.member.consent.expected_traffic import describe_traffic, most_rounds
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.membership import Membership
@@ -75,9 +74,10 @@ def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
     if setup.offer.training > 1:
         (in_totals or readable).insert(0, _against_earlier(setup))
     if why_no_inquiry(setup.task) is None and setup.task.format > 1:
-        summed, told = what_is_sent("diagnose", setup.site.min_cell, setup.choices.keeps_scores)
-        readable.append(f"If the initiator asks how members differ: {told}")
-        (in_totals if hiding.summaries else readable).append(f"If the initiator asks how members differ: {summed}")
+        told = "" if setup.choices.keeps_scores else ", and roughly how your data differs from the others'"
+        readable.append(f"In a diagnosis: whether you can take part{told}.")
+        summed = "In a diagnosis: sums and squares of your inputs and labels, and gradients of a small model."
+        (in_totals if hiding.summaries else readable).append(summed)
     (in_totals if hiding.summaries else readable).extend(summaries)
 
     units = {column.name: column.unit for column in setup.site.profile.columns}
