@@ -14,20 +14,14 @@ from tailorfed.execute.job import Executor
 from tailorfed.execute.native.backend import NativeBackend
 from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.execute.stacked.backend import StackedBackend
-
-_allowed_threads = [1]  # a stack, onto which each running executor pushes the threads that it may use
-
-
-def allowed_threads() -> int:
-    """Returns how many threads the running executor may use."""
-    return _allowed_threads[-1]
+from tailorfed.execute.threads import allowed_threads, allowing_threads
 
 
 @contextmanager
 def on_all_threads() -> Iterator[None]:
     """Gives PyTorch all allowed threads, for large work between rounds while the executor's threads are idle."""
     before = torch.get_num_threads()
-    torch.set_num_threads(max(before, _allowed_threads[-1]))
+    torch.set_num_threads(max(before, allowed_threads()))
     try:
         yield
     finally:
@@ -74,11 +68,9 @@ def start_executor(kind: str, device: str = "cpu", threads: int | None = None) -
         executor = FastExecutor(NativeBackend(threads or before) if is_native else StackedBackend())
     # The native backend gives each core a client, and PyTorch's own threads would only compete with that.
     torch.set_num_threads(1 if is_native else threads or before)
-    _allowed_threads.append(threads or before)
     try:
-        with _working_on(torch.device(device)):
+        with allowing_threads(threads or before), _working_on(torch.device(device)):
             yield executor
     finally:
-        _allowed_threads.pop()
         executor.close()
         torch.set_num_threads(before)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailorfed.execute.choice import allowed_threads
 from tailorfed.execute.native.machine import compile_source
+from tailorfed.execute.threads import allowed_threads
 
 _STEPS_PER_THREAD = 500_000  # on less, starting a thread costs more than it gains
 

@@ -151,7 +151,7 @@ class ServerRound:
 
         finished = self._finished_trees()
         if server.rounds <= OPENING_ROUNDS:
-            finished = [Tree().with_leaves(newton_steps(*self._totals[:2, None], self._problem))]
+            finished = [Tree().with_leaves(newton_steps(self._totals[:1], self._totals[1:2], self._problem))]
         drawer = CellDrawer(*(tensor.numpy(force=True) for tensor in (server.bins, server.census, server.is_category)))
         asked = self._next_level(drawer)
         for number in range(int(server.started), int(server.started) + _TREES_PER_ROUND):
