@@ -230,7 +230,16 @@ def test_arrays_bring_their_exposures_and_weights():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("kind", ["count", "weights", "several with weights"])
+@pytest.mark.parametrize("options", [{"target": "calls", "task": "count"}, {"target": "cost"}])
+def test_a_stream_of_counts_or_costs_is_learned(options):
+    table = only_for(outcomes(330), options).assign(day=np.tile(np.arange(330), 3))
+    result = tailorfed.stream(table, "fedavg", client="clinic", time="day", model="linear", quiet=True, **options)
+    scores = {name: method["test"]["pooled"] for name, method in result.results["methods"].items()}
+    assert scores["fedavg"] < scores["last-value"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["weights", "several with weights"])
 def test_every_method_learns_it_or_says_why_not(kind):
     data = tailorfed.load(only_for(outcomes(40), KINDS[kind]), client="clinic", **KINDS[kind])
     task = data.prepare().schema.task

@@ -124,7 +124,8 @@ class DriftMonitor:
         if self.detectors is None:
             return
         concepts = state.concepts
-        for alarm in state.detector.see(chunk.x, chunk.y, chunk.times, self.detectors):
+        y = chunk.y if chunk.y.ndim == 1 else chunk.y[:, 0]  # detectors watch one number of each row
+        for alarm in state.detector.see(chunk.x, y, chunk.times, self.detectors):
             concepts.alarms = appended(concepts.alarms, np.array([alarm], np.float64))
             onset = alarm.onset
             if changes := concepts.all_changes():

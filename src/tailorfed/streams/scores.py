@@ -55,7 +55,7 @@ class LastValue(Curve):
     def predict(self, y: np.ndarray, task: Task, outputs: int) -> np.ndarray:
         """Returns the outputs that predict each row's predecessor, and remembers the last row."""
         guesses = np.roll(y, 1, axis=0).astype(np.float64)
-        guesses[0] = self.previous
+        guesses[0] = self.previous if np.ndim(self.previous) == y.ndim - 1 else task.blank_targets(1)[0]
         self.previous = y[-1].astype(np.float64)
         expected = task.truth(guesses, outputs).astype(np.float64)
         return task.outputs_for(torch.from_numpy(expected)).numpy()

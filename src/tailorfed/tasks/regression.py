@@ -71,10 +71,10 @@ class Regression(Task):
     has_truth = True
     is_least_squares = True
 
-    def for_target(self, target: TargetSummary) -> Task:
+    def for_target(self, target: TargetSummary | None) -> Task:
         if type(self) is not Regression:
             return self
-        if not target.never_negative:
+        if target is None or not target.never_negative:
             return REGRESSION
         floor = -target.target_mean / target.target_scale
         task = Regression()

@@ -84,7 +84,9 @@ class Several(Task):
     def __format__(self, spec: str) -> str:
         return format(TITLE, spec)
 
-    def for_target(self, target: TargetSummary) -> Task:
+    def for_target(self, target: TargetSummary | None) -> Task:
+        if target is None:
+            return Several([(task.for_target(None), outputs) for task, outputs in self._parts])
         if not target.outcomes:
             return self
         pairs = zip(self._parts, target.outcomes, strict=True)

@@ -155,8 +155,11 @@ class Task(str, ABC):
         """The shape of one row's target, as arrays give it."""
         return self.target_shape or ((self.target_columns,) if self.target_columns > 1 else ())
 
-    def for_target(self, target: TargetSummary) -> Task:
-        """Returns the task as a schema holds it. Its metrics may then depend on what is known of the target."""
+    def for_target(self, target: TargetSummary | None) -> Task:
+        """Returns the task as a schema holds it. Its metrics may then depend on what is known of the target.
+
+        With None it is the task that its name alone stands for, as training has it on every machine.
+        """
         return self
 
     @property

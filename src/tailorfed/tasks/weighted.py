@@ -58,7 +58,7 @@ class Weighted(Task):
     def __reduce__(self) -> tuple[Any, ...]:
         return Weighted, (self._task,)
 
-    def for_target(self, target: TargetSummary) -> Task:
+    def for_target(self, target: TargetSummary | None) -> Task:
         return Weighted(self._task.for_target(target))
 
     @property

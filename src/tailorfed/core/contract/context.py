@@ -43,7 +43,7 @@ class Problem:
     in_order: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "task", find_task(self.task))
+        object.__setattr__(self, "task", find_task(self.task).for_target(None))
 
     @classmethod
     def of(

@@ -35,7 +35,7 @@ from tailorfed.data.streams.cyclic_time import cycle_warnings
 from tailorfed.data.streams.feed import Feed
 from tailorfed.data.streams.row_store import RowStore
 from tailorfed.data.streams.timeline import Timeline
-from tailorfed.data.survey.simulated import mean_and_scale
+from tailorfed.data.survey.simulated import target_shape
 from tailorfed.data.survey.targets import check_classes, rare_class_warning
 from tailorfed.data.table_features import TableFeatures, as_examples
 from tailorfed.errors import InputError
@@ -96,10 +96,13 @@ class StreamRows:
             table, notes = self._with_people(table, np.sort(rows), client[np.argsort(rows)])
             encoding = _opened_encoding(table, places, offsets, rule, notes)
             people = None if table.people is None else table.people[places]
+        found = {}
         if not target.task.has_classes:
-            mean, scale = mean_and_scale(labels[places], client, people, rule) or (0.0, 1.0)
+            shape = target_shape(labels[places], client, people, rule)
+            found["never_negative"] = shape.never_negative and target.task.is_least_squares
+            mean, scale = shape.spread or (0.0, 1.0)
             scale = scale or max(abs(mean), 1.0)
-        schema = Schema.of(target, mean, scale, encoding.inputs, encoding.shape, self.examples.client_column)
+        schema = Schema.of(target, mean, scale, encoding.inputs, encoding.shape, self.examples.client_column, **found)
         return schema, {"notes": encoding.notes, "warnings": encoding.warnings}
 
     def _with_people(self, table: Table, rows: np.ndarray, owners: np.ndarray) -> tuple[Table, tuple[str, ...]]:

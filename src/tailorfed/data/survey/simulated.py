@@ -59,7 +59,7 @@ def shared_target(
     members = len(np.unique(client[is_known]))
     if not target.task.has_classes:
         rows = np.flatnonzero(is_known & (split == TRAIN))
-        shape = _shape(target.values[rows], client[rows], _of(people, rows), rule, members, target.limits)
+        shape = target_shape(target.values[rows], client[rows], _of(people, rows), rule, members, target.limits)
         fields = {"never_negative": shape.never_negative and target.task.is_least_squares}
         return SharedTarget(target, *check_scale(target.name, shape.spread, rule.fewest), fields=fields)
     if rule.noise and standard_pair(target.classes):
@@ -88,29 +88,15 @@ def shared_target(
     return SharedTarget(shared, left_out=None if has_rare_class else is_rare, warnings=(warning,))
 
 
-def mean_and_scale(
+def target_shape(
     values: np.ndarray,
     client: np.ndarray,
     people: np.ndarray | None,
     rule: CellRule,
     members: int | None = None,
     limits: tuple[float, float] | None = None,
-) -> tuple[float, float] | None:
-    """Returns the mean and scale of a target's training values, or None if too few people have a value.
-
-    The scale of a constant is 0.
-    """
-    return _shape(values, client, people, rule, members, limits).spread
-
-
-def _shape(
-    values: np.ndarray,
-    client: np.ndarray,
-    people: np.ndarray | None,
-    rule: CellRule,
-    members: int | None,
-    limits: tuple[float, float] | None,
 ) -> Shape:
+    """Returns what the survey finds of a target's training values. The scale of a constant is 0."""
     simulation = Simulation(members or len(np.unique(client)), rule)
     answers = NumberAnswers(values, Cohort.of(client, people, simulation.policy))
     inquiry = find_shape(TARGET, simulation.terms, limits)
