@@ -359,7 +359,9 @@ def assert_same_models(results, expected, methods=None, tolerance=1e-4):
         for method in methods or result.results["methods"]:
             ours, theirs = (side.model(name, method).state_dict() for side in (result, other))
             assert ours and ours.keys() == theirs.keys()
-            gap = max(float((ours[key] - theirs[key]).abs().max()) for key in ours)
+            gap = max(
+                float((ours[key].double() - theirs[key].double()).abs().max()) for key in ours if ours[key].numel()
+            )
             assert gap <= tolerance, f"{method} at {name} differs by {gap}"
             rounds = [side.results["methods"][method]["selected_round"] for side in (result, other)]
             assert rounds[0] == rounds[1], method
