@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from tailorfed.data.options import DataOptions
 from tailorfed.data.sites import SiteData
@@ -134,3 +135,25 @@ def test_a_warm_start_scores_nobody_who_may_have_been_trained_on(tmp_path):
     site.train(frame)
     with pytest.raises(InputError, match="cannot be recognized"):
         site.train(frame.drop(columns=["age", "dose"]), warm=True)
+
+
+@pytest.mark.parametrize("form", ["arrays", "images"])
+def test_arrays_and_images_keep_their_side(tmp_path, form):
+    pixels = np.random.default_rng(0).integers(256, size=(90, 6, 6), dtype=np.uint8)
+
+    def train(numbers, records):
+        path = tmp_path / f"{len(records)}{'.npz' * (form == 'arrays')}"
+        if form == "arrays":
+            np.savez(path, x=pixels[numbers].reshape(len(numbers), -1) / 255, y=numbers % 2)
+        else:
+            numbers = numbers[np.argsort(numbers % 2, kind="stable")]  # in the order in which they are read
+            for place, number in enumerate(numbers):
+                (path / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+                Image.fromarray(pixels[number]).save(path / "ab"[number % 2] / f"{place:03}.png")
+        data = SiteData.read(path, "bern", DataOptions(), len(records), earlier=EarlierSplits(records))
+        record = data.split_record_for(SimpleNamespace(columns=()))
+        return record, dict(zip(numbers.tolist(), record.marks.tolist(), strict=True))
+
+    record, first = train(np.arange(50), ())
+    _, second = train(np.arange(90)[::-1], (record,))
+    assert first.items() <= second.items() and list(second.values()).count(2) == 18
