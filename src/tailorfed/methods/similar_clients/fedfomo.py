@@ -37,7 +37,7 @@ class FedFomo(Method):
         set_apart: Share of a client's training rows on which it weighs the models.
     """
 
-    uplink: ClassVar[Uplink] = {"model": Each(), "gains": Each()}
+    uplink: ClassVar[Uplink] = {"model": Each(), "peers": Each(), "gains": Each()}
     sends = (
         "all weights of your personal model, which other members also download, and how well their models did on "
         "your rows, if those are of 5 or more people"
@@ -80,10 +80,11 @@ class FedFomo(Method):
 
     def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
         clients = replies.clients
+        pairs = (clients[:, None], replies.peers.cpu().clamp(0, s.problem.clients - 1))
         return Record(
             models=server.models.map(lambda old, new: old.index_copy(0, clients.to(old.device), new), replies.model),
             heard=server.heard.cpu().index_fill(0, clients, True),
-            gains=server.gains.cpu().index_add(0, clients, replies.gains.cpu().double()),
+            gains=server.gains.cpu().index_put(pairs, replies.gains.cpu().double(), accumulate=True),
         )
 
     def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
@@ -116,9 +117,9 @@ class FedFomo(Method):
         _, judged = set_apart(c, self.set_apart)
         marks = torch.from_numpy(np.isin(np.arange(len(c.train.y)), judged))[:, None]
         may_tell = c.are_enough_people(marks)[0].to(work.gains)
-        gains = work.gains.new_zeros(c.problem.clients).index_add(0, down.peers, work.gains * may_tell)
         own = work.net.weights
-        return Record(own=own, start=work.start, trained=torch.tensor(True)), Record(model=own, gains=gains)
+        reply = Record(model=own, peers=down.peers, gains=work.gains * may_tell)
+        return Record(own=own, start=work.start, trained=torch.tensor(True)), reply
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
         return Record(net=c.net(state.own) if state.trained else self.begin(state, down, c).net)
