@@ -55,7 +55,7 @@ def schema(shops):
 def test_the_same_rows_and_remarks(schema, tmp_path, kind, encoding):
     (path := tmp_path / "new.csv").write_text(FILES[kind], encoding=encoding)
     description = describe(schema, "onnx", client="東京", method="local")
-    values, remarks, _ = read_table_inputs(path, description)
+    values, remarks, *_ = read_table_inputs(path, description)
     rows = read_new_rows(path, schema)
     assert len(rows.x) == 6
     assert values["a"][:4].tolist() == [0, 0.1, 0.2, 0.3] and len(values["a"]) == 6
@@ -65,7 +65,7 @@ def test_the_same_rows_and_remarks(schema, tmp_path, kind, encoding):
 def read_both_ways(path, schema):
     """The model's inputs and the remarks, after checking that the script has the same."""
     description = describe(schema, "torch", client="東京", method="local")
-    values, remarks, _ = read_table_inputs(path, description)
+    values, remarks, *_ = read_table_inputs(path, description)
     rows = read_new_rows(path, schema)
     blocks = [np.stack([values[entry["name"]] for entry in block], axis=1) for block in input_blocks(description)]
     x = TableEncoding(schema.inputs, description)(*map(torch.tensor, blocks))
