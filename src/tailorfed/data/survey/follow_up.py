@@ -26,7 +26,7 @@ def find_follow_up(of_events: str, of_censored: str, terms: Terms) -> Inquiry[Fo
     is_whole, *found = yield from together(
         _are_whole(), *(pooled_where_safe(column, "number", terms, _find_times(column, terms)) for column in columns)
     )
-    events, censored = (times and _without_small_cells(*times, terms.fewest, is_whole) for times in found)
+    events, censored = (times and _without_small_cells(times[0], times[1], terms.fewest, is_whole) for times in found)
     return None if events is None else FollowUp(events=events, censored=censored, is_whole=is_whole)
 
 

@@ -58,15 +58,19 @@ def best_shares(matrix: np.ndarray) -> np.ndarray:
     return found / found.sum()
 
 
-def client_shares(errors: np.ndarray, prior: np.ndarray, borrowed: float) -> tuple[np.ndarray, bool]:
-    """Returns a client's shares, and whether it is so clearly unlike the others that it borrows the least."""
+def client_shares(errors: np.ndarray, prior: np.ndarray, borrowed: float, doubt: float = 0) -> tuple[np.ndarray, bool]:
+    """Returns a client's shares, and whether it is so clearly unlike the others that it borrows the least.
+
+    With `doubt` the errors are of a deviance, and the gain must also be large. Where no event happened to fall, every
+    row gains a little from a lower hazard, which seems clear.
+    """
     client_products = products(errors)
     fewest = BORROWED_ROWS[0]
     usual, free = (best_shares(client_products + rows * prior) for rows in (borrowed, fewest))
     # The first test flatters the free shares, and only spares most clients the second.
-    if _is_clear(_losses(errors, usual) - _losses(errors, free)) and _is_clear(
-        np.subtract(*_losses_apart(errors, prior, (borrowed, fewest)))
-    ):
+    gains = _losses(errors, usual) - _losses(errors, free)
+    is_clear = _is_clear(gains) and gains.sum() > 2 * doubt**2
+    if is_clear and _is_clear(np.subtract(*_losses_apart(errors, prior, (borrowed, fewest)))):
         return free, True
     return usual, False
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -129,7 +130,7 @@ def _with_built_in_models(model: Architecture, problem: Problem, edition: int) -
             module, _ = with_last_layer(module, ["head"], last)
         return Family(Architecture(module.to(model.example), ["head"], model.example), method, has_built_in_model=True)
 
-    def pooled(kind: str, family: Family, lam: float, decay: float | None = None, **server: float) -> Candidate:
+    def pooled(kind: str, family: Family, lam: float, decay: float | None = None, **server: Any) -> Candidate:
         numbers = {"lam": lam} | ({} if decay is None else {"decay": decay})
         return Candidate(f"{kind}, partly pooled (lam {lam:g})", family, numbers, **server)
 

@@ -108,8 +108,8 @@ def _calibration_panel(points: dict[str, CurvePoint], horizon: float, target: st
     above = [point.survival - low for point, (low, _) in zip(points.values(), intervals, strict=True)]
     below = [high - point.survival for point, (_, high) in zip(points.values(), intervals, strict=True)]
     top = min(1.05 * max(*predicted, *(1 - low for low, _ in intervals)), 1.02)
-    diagonal = {"x": [0, top], "y": [0, top], "mode": "lines", "hoverinfo": "skip"}
-    dots = {
+    diagonal: dict[str, Any] = {"x": [0, top], "y": [0, top], "mode": "lines", "hoverinfo": "skip"}
+    dots: dict[str, Any] = {
         "x": predicted,
         "y": observed,
         "error_y": {"array": above, "arrayminus": below, "color": ACCENT, "thickness": 1.5},

@@ -42,7 +42,7 @@ class Judge:
             errors = self._task.errors(state.kept_predictions.numpy(force=True)[:, is_open], y)
             errors = errors if without is None else np.delete(errors, without, axis=0)
             shares[is_open], _ = blending.client_shares(
-                errors, self._on_client_scale(prior, errors), self._standing.borrowed
+                errors, self._on_client_scale(prior, errors), self._standing.borrowed, self._task.doubt
             )
         return shares
 
@@ -62,7 +62,7 @@ class Judge:
         borrowing = blending.try_borrowing(errors[:, is_open], prior)
         client_products = blending.products(errors[:, is_open])
         use[is_open] = blending.best_shares(client_products + blending.BORROWED_ROWS[1] * prior)
-        shares, is_unlike = blending.client_shares(errors[:, is_open], prior, self._standing.borrowed)
+        shares, is_unlike = blending.client_shares(errors[:, is_open], prior, self._standing.borrowed, self._task.doubt)
         needed[is_open] = is_unlike * shares
         found |= {"borrowing": borrowing, "borrowing_squared": borrowing**2, "use": len(y) * use, "needed": needed}
         if self._task.has_classes:
@@ -72,7 +72,7 @@ class Judge:
 
     def _on_client_scale(self, prior: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Returns the prior, scaled so that a borrowed row weighs as much as one of the client's."""
-        if self._task.has_classes or not self._rescales or not len(errors):
+        if self._task.has_classes or self._task.doubt or not self._rescales or not len(errors):
             return prior
         ratio = np.square(errors, dtype=np.float64).mean(axis=(0, 2)).min() / max(prior.diagonal().min(), 1e-30)
         return prior * np.clip(ratio, 1e-6, 1e6) ** (len(errors) / (len(errors) + _ROWS_FOR_A_SCALE))
