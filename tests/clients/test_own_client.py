@@ -113,5 +113,7 @@ def test_a_fault_in_the_client_stops_only_its_method_and_names_the_place():
         client_factory = FaultyClient
 
     methods = tailorfed.run(load(), [Faulty(), METHOD], **OPTIONS).results["methods"]
-    assert methods["faulty"]["error"] == "faulty stopped in round 3 at client 'west': ValueError: no luck"
+    assert methods["faulty"]["error"].startswith(
+        "faulty stopped in round 3 at client 'west': ValueError: no luck (test_"
+    )
     assert methods["stumps"]["status"] == "ok"

@@ -29,7 +29,9 @@ def test_personal_methods_learn_what_one_shared_model_cannot(everything):
     shared = {"fedavg", "fedprox", "per-fedavg", "fedasync", "fedbuff", "hierfavg", "scaffold", "fedml"}
     shared |= {"domain-adapt", "domain-transform"}  # only the labels differ here, not the inputs
     shared |= {"centralized", "faug", "data-sharing", "cda-fedavg"}
-    assert min(scores[name] for name in scores.keys() - shared) > 0.75 > scores["fedavg"]
+    shared |= {"fedavgm", "fedadam", "fedyogi", "feddyn", "moon"}
+    assert {name for name, score in scores.items() if score <= 0.75} - shared == set()
+    assert scores["fedavg"] < 0.75
 
 
 @pytest.mark.xdist_group("every method")
