@@ -10,7 +10,7 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 import tailorfed
-from tailorfed.methods import FedAvg, HierFAVG, Method
+from tailorfed.methods import HierFAVG, Method
 from tailorfed.models.resnet import resnet8, resnet18
 
 X = np.random.default_rng(0).normal(size=(60, 3)).astype("float32")
@@ -67,13 +67,6 @@ def test_each_optimizer_and_schedule_gives_pytorchs_weights(options, kind, setti
 def test_a_schedule_counts_the_clouds_rounds_and_not_an_edges():
     result = trained([HierFAVG(edge_rounds=2)], lr_schedule="cosine", executor="reference")
     torch.testing.assert_close(result.model("a").state_dict(), plain_loop(torch.optim.SGD, "cosine", turns=2))
-
-
-@pytest.mark.long
-def test_variants_that_train_side_by_side_each_follow_the_schedule():
-    result = trained([FedAvg(lr=0.1), FedAvg(lr=0.3)], lr_schedule="cosine")
-    for label, lr in zip(result.results["methods"], (0.1, 0.3), strict=True):
-        torch.testing.assert_close(result.model("a", label).state_dict(), plain_loop(torch.optim.SGD, "cosine", lr))
 
 
 @pytest.mark.parametrize(

@@ -125,8 +125,8 @@ def check_command(words, command_line):
     match words:
         case ["python", "-m", module, *_] if module.startswith("benchmarks."):
             assert (ROOT / module.replace(".", "/")).with_suffix(".py").is_file(), words
-        case ["tailorfed", "team", name, *arguments]:
-            check_options(command_line.commands["team"].commands[name], arguments)
+        case ["tailorfed", "team" | "user" as group, name, *arguments]:
+            check_options(command_line.commands[group].commands[name], arguments)
         case ["tailorfed", name, *arguments]:
             check_options(command_line.commands[name], arguments)
 

@@ -55,6 +55,11 @@ def test_step_sizes_of_every_method(name, attempts):
     assert attempts == ([] if goes_alone else [(2, None)])
 
 
+def test_variants_follow_a_schedule_of_step_sizes_together(attempts):
+    assert_as_alone([quick("fedavg", lr=lr) for lr in (0.02, 0.2)], lr_schedule="exponential:0.5")
+    assert attempts == [(2, None)]
+
+
 def test_settings_of_the_step_and_of_the_server_under_adam(attempts):
     assert_as_alone(
         [PFedMe(lam=5, beta=1), PFedMe(lam=15, beta=0.5), PFedMe(lam=5, beta=2, lr=0.001)], optimizer="adam"

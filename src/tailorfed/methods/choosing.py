@@ -26,8 +26,8 @@ def set_apart(c: ClientContext, share: float) -> tuple[np.ndarray, np.ndarray]:
     rows = np.arange(len(c.train.y))
     if len(rows) <= 1:
         return rows, rows
-    has_people = c.people is not None and c.people.min() < c.people.max()
-    _, person = np.unique(c.people if has_people else rows, return_inverse=True)
+    owners = c.people if c.people is not None and c.people.min() < c.people.max() else rows
+    _, person = np.unique(owners, return_inverse=True)
     count = int(person.max()) + 1
     order = keys.generator(c.training.seed, "set apart", c.client).permutation(count)
     is_judged = np.isin(person, order[: min(max(round(share * count), 1), count - 1)])

@@ -68,7 +68,7 @@ class LabelEach(Task):
         hits = "the share of a row's labels that are predicted correctly"
         losses = "how little probability a row's true labels were given"
         self.metrics = (
-            MeanMetric("accuracy", "accuracy", hits, partial(_hits, self), decimals=1, cap=1.0, **shares),  # type: ignore[arg-type]
+            MeanMetric("accuracy", "accuracy", hits, partial(_hits, self), decimals=1, cap=1.0, **shares),
             MeanMetric("log_loss", "log loss", losses, partial(_log_losses, self), decimals=3),
         )
 

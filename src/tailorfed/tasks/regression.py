@@ -78,7 +78,10 @@ class Regression(Task):
             return REGRESSION
         floor = -target.target_mean / target.target_scale
         task = Regression()
-        task.metrics = tuple(replace(metric, of_rows=partial(_at_least, floor, metric)) for metric in (RMSE, MAE))
+        task.metrics = (
+            replace(RMSE, of_rows=partial(_at_least, floor, RMSE)),
+            replace(MAE, of_rows=partial(_at_least, floor, MAE)),
+        )
         return task
 
     def encode_targets(self, values: np.ndarray, target: TargetSummary) -> np.ndarray:

@@ -20,7 +20,7 @@ def weighted_metric(metric: Metric, unweighted: Unweighted) -> Metric | None:
     """Returns the metric with weights, or None if it cannot take any."""
     if isinstance(metric, MeanMetric):
         of_rows = partial(_row_values, metric, unweighted)
-        settings = _settings(metric, MeanMetric) | {"of_rows": of_rows, "is_binary": False}
+        settings = _settings(metric, MeanMetric, of_rows=of_rows, is_binary=False)
         return _WeightedMean(**settings, plain=metric, unweighted=unweighted)
     if hasattr(metric, "weighted_influences"):
         return _WeightedRanks(**_settings(metric, Metric), plain=metric, unweighted=unweighted)
@@ -29,12 +29,13 @@ def weighted_metric(metric: Metric, unweighted: Unweighted) -> Metric | None:
 
 def weighted_loss(metric: MeanMetric, unweighted: Unweighted) -> MeanMetric:
     """Returns the mean of weight times value. It needs only one sum, and orders models as the weighted mean does."""
-    changes = {"name": f"weighted_{metric.name}", "of_rows": partial(_weighted_values, metric, unweighted)}
-    return MeanMetric(**_settings(metric, MeanMetric) | changes | {"is_binary": False, "is_share": False})
+    name = f"weighted_{metric.name}"
+    of_rows = partial(_weighted_values, metric, unweighted)
+    return MeanMetric(**_settings(metric, MeanMetric, name=name, of_rows=of_rows, is_binary=False, is_share=False))
 
 
-def _settings(metric: Metric, kind: type[Metric]) -> dict[str, Any]:
-    return {setting.name: getattr(metric, setting.name) for setting in fields(kind)}
+def _settings(metric: Metric, kind: type, **changes: Any) -> dict[str, Any]:
+    return {setting.name: getattr(metric, setting.name) for setting in fields(kind)} | changes
 
 
 def _row_values(metric: MeanMetric, unweighted: Unweighted, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -41,7 +41,8 @@ class Variants(Method):
         for name, value in values.items():
             object.__setattr__(method, name, value)
         if "lr" in values:
-            c.training = replace(c.training, lr=values["lr"] * c.training.lr_factor)
+            factor = c.training.lr_factor
+            c.training = replace(c.training, lr=values["lr"] if factor is None else values["lr"] * factor)
         return method, c
 
     def call(self, function: str, first: Sequence[Any], down: Record, last: Sequence[Any], c: StepContext) -> Any:

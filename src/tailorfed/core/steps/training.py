@@ -28,7 +28,7 @@ class Training:
         seed: The run's seed.
         clip: The greatest length of a gradient, or 0 for no limit.
         lr_schedule: How the step size changes over the rounds.
-        lr_factor: What the schedule has multiplied `lr` by.
+        lr_factor: What the schedule has multiplied `lr` by, if anything.
     """
 
     lr: float
@@ -40,7 +40,7 @@ class Training:
     seed: int = 0
     clip: float = 0.0
     lr_schedule: LrSchedule | None = None
-    lr_factor: float = 1.0
+    lr_factor: float | Tensor | None = None
 
     def with_lr_factor(self, factor: Any) -> Training:
         """Returns the settings of a round in which the schedule gives this factor, a number or a tensor."""

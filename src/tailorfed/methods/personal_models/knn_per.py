@@ -94,7 +94,7 @@ class KNNPer(Method):
         self, plain: Weights, kept: np.ndarray, features: Tensor, labels: Tensor, c: ClientContext
     ) -> Tensor:
         _, judged = set_apart(c, _JUDGED_SHARE)
-        may_vote = ~np.isin(kept, judged)
+        may_vote = torch.from_numpy(~np.isin(kept, judged))
         if not may_vote.any():
             return numbers(c.model, 0.0)
         x = c.train.x[judged[:_MOST_JUDGED]]

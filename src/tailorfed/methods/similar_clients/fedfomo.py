@@ -73,7 +73,7 @@ class FedFomo(Method):
         ranked = others[np.argsort(-server.gains[client].numpy(force=True)[others], kind="stable")].tolist()
         chance = self.explore * (1 - _EXPLORE_DECAY) ** s.round
         places = max(min(self.downloads, s.problem.clients - 1), 1)
-        peers = []
+        peers: list[int] = []
         while ranked and len(peers) < places:
             peers.append(ranked.pop(random.integers(len(ranked)) if random.random() < chance else 0))
         return peers + [client] * (places - len(peers))
