@@ -95,6 +95,7 @@ def test_validation_rows_train_the_models_but_do_not_flatter_the_score():
     assert entry["val"]["pooled"] == 0 and entry["test"]["pooled"] > 0.9
 
 
+@pytest.mark.long
 def test_the_budget_is_kept_and_threads_change_nothing():
     ample, scarce = (tailorfed.run(load_visits(), budget=budget, **SHORT | {"rounds": 20}) for budget in (100, 0.8))
     assert 0 < search_of(scarce)["spent"] <= 0.8 < search_of(ample)["spent"]
@@ -117,6 +118,7 @@ def test_a_candidate_that_diverges_spares_the_others():
     assert result.results["methods"]["auto"]["test"]["pooled"] < 0.05
 
 
+@pytest.mark.long
 def test_your_own_model_is_all_that_is_blended():
     def model():
         return nn.Sequential(nn.Linear(5, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Linear(6, 2))

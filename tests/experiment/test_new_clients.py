@@ -54,6 +54,7 @@ def of_every_method():
     return data, tailorfed.run(data, list(map(quick, NETWORKS)), **options, **QUICK | {"rounds": 1})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.xdist_group("new clients")
 def test_every_method_serves_a_new_client_and_adapt_gives_the_model_that_was_scored(of_every_method, name):
@@ -228,6 +229,7 @@ def test_a_method_that_fails_a_new_client_keeps_its_other_results():
     assert any("unwelcoming could not serve" in warning and "no room" in warning for warning in results["warnings"])
 
 
+@pytest.mark.long
 @pytest.mark.xdist_group("new clients")
 def test_fgsm_scores_equal_a_plain_attack_on_each_client_s_own_model(of_every_method):
     data, result = of_every_method

@@ -23,6 +23,7 @@ def everything():
     return tailorfed.run(load_visits(marked_visits(), split_column="part"), list(built_in()), rounds=20, quiet=True)
 
 
+@pytest.mark.long
 @pytest.mark.xdist_group("every method")
 def test_personal_methods_learn_what_one_shared_model_cannot(everything):
     scores = {name: entry["test"]["pooled"] for name, entry in everything.results["methods"].items()}
@@ -34,6 +35,7 @@ def test_personal_methods_learn_what_one_shared_model_cannot(everything):
     assert scores["fedavg"] < 0.75
 
 
+@pytest.mark.long
 @pytest.mark.xdist_group("every method")
 def test_the_scored_model_is_the_one_that_predicts(everything):
     test = marked_visits().query("part == 'test'")
@@ -280,6 +282,7 @@ def test_bad_settings_are_refused_before_anything_is_written(tmp_path, arguments
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.long
 @pytest.mark.xdist_group("every method")
 def test_results_json_has_the_promised_keys(everything):
     results = json.loads((everything.path / "results.json").read_text())

@@ -100,6 +100,7 @@ def test_whoever_joins_first_does_not_settle_the_columns(cli, team, coordinator,
     assert set(json.loads(Path("mine/disclosure.json").read_text())["columns"]) == set(own)
 
 
+@pytest.mark.long
 def test_a_members_folder_is_a_run_folder_whatever_its_name_and_however_it_saves_tables(
     cli, team, coordinator, hospitals, tmp_path
 ):

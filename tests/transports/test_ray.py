@@ -250,6 +250,7 @@ def test_the_test_cluster_listens_on_loopback_alone(cluster):
     assert all(address.is_loopback for address in addresses)
 
 
+@pytest.mark.long
 def test_the_command_starts_a_private_ray_and_ctrl_c_ends_it(tmp_path):
     six_hospitals().to_csv(tmp_path / "visits.csv", index=False)
     arguments = "run visits.csv --client hospital --target readmitted --method fedper --no-baselines --out run"
