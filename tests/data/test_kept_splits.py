@@ -1,5 +1,6 @@
 """A member's split over several trainings, while its file grows and is corrected."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -157,3 +158,20 @@ def test_arrays_and_images_keep_their_side(tmp_path, form):
     record, first = train(np.arange(50), ())
     _, second = train(np.arange(90)[::-1], (record,))
     assert first.items() <= second.items() and list(second.values()).count(2) == 18
+
+
+def test_two_evaluations_never_score_people_who_differ_by_one(tmp_path):
+    def visits_of(ids, start):
+        return patients(len(ids), start).assign(patient=[f"P{number:04}" for number in ids])
+
+    def scored(*parts):
+        site.train(pd.concat(parts, ignore_index=True))
+        site.records[-1] = replace(site.records[-1], is_of_training=False)
+        return site.data.with_new_test_rows(from_all_parts=True).sizes[2]
+
+    site = Site(tmp_path, group="patient")
+    trained, added = visits_of(range(200), 0), visits_of(range(200, 240), 200)
+    site.train(trained)
+    assert scored(trained, added) == 40
+    training = np.flatnonzero(site.records[0].marks == 0)[:6]
+    assert scored(trained, added, visits_of([*training, 300], 300)) == 40

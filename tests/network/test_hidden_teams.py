@@ -10,6 +10,7 @@ import preludes
 import pytest
 import torch
 from federations import Coordinator, assert_same_models, until
+from support import visits
 
 import tailorfed
 from tailorfed.core.planning.protection import Protection
@@ -81,6 +82,22 @@ def test_a_team_of_two_tells_its_coordinator_only_sums_and_one_rounded_score(tmp
     assert [point["val"] for point in team["curve"]] == pytest.approx([point["val"] for point in theirs["curve"]])
     weights = sum(tensor.numel() for tensor in results["basel"].model("basel", "ditto").parameters())
     assert own["bytes"]["up"] == 2 * 8 * weights < team["bytes"]["up"]
+
+
+@pytest.mark.long
+def test_the_total_less_the_told_scores_is_never_that_of_a_few_people(coordinator, hospitals, tmp_path):
+    files = dict(hospitals)
+    for number in (1, 2):
+        files[f"tiny{number}"] = tmp_path / f"tiny{number}.csv"
+        visits(11, seed=number).drop(columns="hospital").to_csv(files[f"tiny{number}"], index=False)
+    results = coordinator.train("t", files, *TASK, "--rounds", 1)
+    own = [results[name].results["methods"]["ditto"]["clients"][name] for name in hospitals]
+    assert all(
+        0 < results[name].results["methods"]["ditto"]["clients"][name]["n_test"] < 3 for name in ("tiny1", "tiny2")
+    )
+    team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())["methods"]["ditto"]
+    expected = np.average([entry["test"] for entry in own], weights=[entry["n_test"] for entry in own])
+    assert team["test"]["pooled"] == pytest.approx(expected)
 
 
 @pytest.mark.long

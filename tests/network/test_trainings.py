@@ -286,3 +286,18 @@ def test_a_team_of_format_1_trains_again_and_keeps_its_models(tmp_path, team, cl
         coordinator.close()
     assert chances(bern / "trainings" / "1", files["bern"]) == first != chances(bern, files["bern"])
     assert json.loads(team("compare", "over", "--json").stdout)["trainings"][0] == one
+
+
+@pytest.mark.long
+def test_a_script_cannot_take_away_models_that_a_member_has_not_collected(coordinator, files, team):
+    team("create", "t", "--target", "readmitted", "--method", "fedavg", "--no-secure-sum", "--rounds", 10**4)
+    joined = coordinator.join_all("t", files)
+    coordinator.start("t")
+    coordinator.reach("t", 2)
+    joined.pop("bern").kill()
+    team("stop", "t")
+    coordinator.finish("t", joined)
+    refused(team("retrain", "t"), "Nothing was changed")
+    refused(team("delete", "t"), "Nothing was changed")
+    assert coordinator.status("t")["training"] == 1
+    assert "Defined training 2" in team("retrain", "t", "--yes", "--model", "resnet8").stderr

@@ -62,7 +62,7 @@ READ, TOTAL = "The coordinator can read", "The coordinator gets only as a total 
 
 def test_the_default_screen_is_short_and_in_the_columns_own_units(screen, tmp_path):
     lines = screen()
-    assert len(lines) <= 57 and max(map(len, lines)) <= 100 and top(lines).startswith("The task")
+    assert len(lines) <= 60 and max(map(len, lines)) <= 100 and top(lines).startswith("The task")
     shown = sections(lines)
     assert "for auto" in shown[TOTAL] and "for auto" not in shown[READ] and "--keep-scores" in shown[READ]
     assert "MB sent" in shown["Traffic"] and "--require secure-sum" in shown["Other members get"]

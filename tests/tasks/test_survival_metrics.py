@@ -163,6 +163,17 @@ def test_a_life_table_that_leaves_a_site_has_no_small_cell_and_nearly_the_same_c
     assert not life_tables.risk_group_sums(outputs[:8], rows.y[:8], grid, 5).any()
 
 
+def test_censored_rows_that_are_too_few_to_send_are_not_in_the_predictions_either(federation, grid):
+    y = federation.train.y
+    y = np.concatenate([y[y[:, 1] > 0][:60], y[y[:, 1] == 0][:3]])
+    outputs = np.zeros_like(outputs_for(federation.train)[: len(y)])
+    sent = life_tables.risk_group_sums(outputs, y, grid, 5).reshape(life_tables.RISK_GROUPS, -1).sum(axis=0)
+    exact = life_tables.risk_group_sums(outputs, y, grid).reshape(life_tables.RISK_GROUPS, -1).sum(axis=0)
+    sent, exact = LifeTable.from_vector(sent), LifeTable.from_vector(exact)
+    assert sent.rows == 60
+    assert sent.predicted / 60 == pytest.approx(exact.predicted / 63)
+
+
 def test_doubt_keeps_a_blend_at_the_simplest_model_until_the_rows_are_many():
     prior = np.array([[1.0, 0.98], [0.98, 0.99]])  # the second is 1% better
     few, many = (blending.best_shares(blending.with_doubt(prior, 0, rows, 2.0)) for rows in (200, 10**7))

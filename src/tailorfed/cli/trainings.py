@@ -43,6 +43,7 @@ def retrain(
     client_model: ClientModel = None,
     patience: teams.Patience = None,
     config: Config = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Go on although members have not collected their models")] = False,
     **options: Any,
 ) -> None:
     """Define the next training from the last one's task and these changes. Members accept it with `join`."""
@@ -65,10 +66,7 @@ def retrain(
     request = changed_request(next_training.last_request(opened, last), changes, left_out)
     if warm is None:
         warm = is_correction and last.task.warm_from is not None
-    if absent := uncollected(opened, last):
-        say(f"{listed(absent)} did not collect the models of training {last.training}, and after this cannot.")
-        if sys.stdin and sys.stdin.isatty():
-            typer.confirm("Go on?", abort=True, err=True)
+    _confirm_loss(uncollected(opened, last), last.training, yes)
     team = next_training.retrain(opened, last, request, teams.actor(), warm=warm, custom_code=True, public=public)
 
     start = f"from the models of training {team.task.warm_from}" if warm else "from scratch"
@@ -80,6 +78,18 @@ def retrain(
         say("The coordinator will see each member's messages. Members read that before they accept.")
     if any(member.state == "pending" for member in members_of(opened, team.id)):
         say("Members accept it by running their `tailorfed join` again. Then run `tailorfed team start`.")
+
+
+def _confirm_loss(absent: list[str], training: int, yes: bool) -> None:
+    """Stops unless the user agrees that these members never get their models."""
+    if not absent:
+        return
+    say(f"{listed(absent)} did not collect the models of training {training}, and after this cannot.")
+    if yes:
+        return
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise InputError("Nothing was changed. Let them run `tailorfed join` first, revoke them, or add --yes.")
+    typer.confirm("Go on?", abort=True, err=True)
 
 
 def compare(team: Name, home: HomeFolder, json: Json = False) -> None:
@@ -94,13 +104,18 @@ def delete(
     team: Name,
     home: HomeFolder,
     training: Annotated[int | None, typer.Option(metavar="N", help="Only this training's report and weights")] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask at a terminal")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Do not ask, even if members have not collected their models")
+    ] = False,
 ) -> None:
-    """Delete a team or one training for good. Members keep their models, and the audit log its entries."""
+    """Delete a team or one training for good. Members keep the models that they have collected."""
     from tailorfed.network.coordinator.admin import deleting
+    from tailorfed.network.coordinator.records.trainings import uncollected
 
     opened, found = teams.open_ended_team(home, team)
     what = found.name if training is None else f"training {training} of {found.name}"
+    if training in (None, found.training):
+        _confirm_loss(uncollected(opened, found), found.training, yes)
     if not yes and sys.stdin and sys.stdin.isatty():
         typer.confirm(f"Delete {what} for good?", abort=True, err=True)
     if training is None:

@@ -86,7 +86,8 @@ def risk_group_sums(outputs: np.ndarray, y: np.ndarray, grid: TimeGrid, fewest_r
             if has_event.sum() < fewest_rows or expected < 2 * fewest_rows:
                 continue
             times, has_event = _in_bunches(times, has_event, fewest_rows)
-        predicted = np.exp(-targets.hazard_ratios(outputs[rows]) @ hazards_until.T).sum(axis=0)
+        # For as many rows as are counted, or the difference would tell how many were left out.
+        predicted = len(times) * np.exp(-targets.hazard_ratios(outputs[rows]) @ hazards_until.T).mean(axis=0)
         sums[number] = LifeTable.of(times, has_event, ends, predicted).vector()
     return sums.reshape(-1)
 

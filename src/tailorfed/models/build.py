@@ -103,6 +103,13 @@ def is_builtin(spec: str) -> bool:
     return name in _NAMES and not rest.isidentifier()
 
 
+def suitable_shape(spec: str) -> tuple[int, ...]:
+    """Returns a small shape of a row that the built-in model takes."""
+    if spec in _CONVOLUTIONAL:
+        return (3, 20, 20)
+    return (3, 20) if spec == "lstm" else (1,)
+
+
 def refuse_misspelled_model(spec: str) -> None:
     """Refuses a name such as `mlp:abc`, which means widths unless there is a module of that name."""
     name = spec.partition(":")[0]

@@ -323,6 +323,7 @@ class Reply(Message):
     score_keys: PublicKeys | None = None  # in place of hidden tallies, or of the final sums
     unscored: list[str] = []  # methods whose hidden tally is zeros, and so hides nobody
     keeps_scores: bool = False  # with the keys for the final sums: it will tell no scores openly
+    has_few_people: bool = False  # likewise: its test rows are of too few people to hide another member's
     unsummed_keys: PublicKeys | None = None  # of an idle member, whose last updates have been in no sum yet
     disagrees: Columns = []  # to a `check`
     mark: Hex | None = None  # to a `check`: a hash of its rows, keyed with the secret that the coordinator lacks

@@ -22,20 +22,23 @@ class WithNeighbours(nn.Module):
         """`example` is the network's features for a few rows, and `head` names the layer that reads them."""
         super().__init__()
         self.network = network
-        self.head = head
+        self._features: list[Tensor] = []  # of the pass that is under way
+        network.get_submodule(head).register_forward_pre_hook(self._keep_features)
         self.k = min(k, places)
         self.scale = scale
         self.register_buffer("keys", example.new_zeros(places, example[0].numel()))
         self.register_buffer("labels", example.new_full((places,), -1, dtype=torch.int64))  # -1 marks an empty place
         self.register_buffer("lam", example.new_zeros(()))
 
+    def _keep_features(self, head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if not self.training:
+            self._features[:] = inputs[:1]
+
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
             return self.network(x)
-        features: list[Tensor] = []
-        with self.network.get_submodule(self.head).register_forward_pre_hook(lambda _, inputs: features.extend(inputs)):
-            logits = self.network(x)
-        voted = votes(features[0].flatten(1), self.keys, self.labels, logits.shape[1], self.k, self.scale)
+        logits = self.network(x)
+        voted = votes(self._features.pop().flatten(1), self.keys, self.labels, logits.shape[1], self.k, self.scale)
         return (self.lam * voted + (1 - self.lam) * logits.softmax(dim=1)).clamp(min=_FLOOR).log()
 
 

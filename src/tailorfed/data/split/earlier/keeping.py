@@ -111,7 +111,19 @@ def keep_split(
             "some are earlier than rows that were trained on."
         )
         kept = replace(kept, description=replace(drawn.description, meaning=meaning))
-    return KeptSplit(kept, SplitRecord(views, identity.people, people, marks, is_used), is_new & ~was_trained_on)
+    is_new = _new_rows_to_score(is_new & ~was_trained_on & is_used & (marks != GIVEN_UP), matches, people, options)
+    return KeptSplit(kept, SplitRecord(views, identity.people, people, marks, is_used, is_new=is_new), is_new)
+
+
+def _new_rows_to_score(
+    is_new: np.ndarray, matches: list[_Match], people: np.ndarray, options: DataOptions
+) -> np.ndarray:
+    """Leaves out rows until they differ by nobody, or by enough people, from what each earlier question scored."""
+    for match in 2 * matches[::-1]:
+        if not match.record.is_of_training and match.record.is_new is not None:
+            scored = replace(match.record, marks=np.where(match.record.is_new, TEST, GIVEN_UP))
+            _hide_small_change(replace(match, record=scored), is_new, TEST, people, is_new, options.min_cell)
+    return is_new
 
 
 def _check_recognizable(identity: RowIdentity, earlier: EarlierSplits) -> list[str]:

@@ -19,6 +19,7 @@ class SplitRecord:
     marks: np.ndarray  # TRAIN, VAL, TEST or GIVEN_UP
     is_used: np.ndarray  # false for a row that keeps its mark, but had to sit this training out
     is_of_training: bool = True  # or of a question that trained nothing
+    is_new: np.ndarray | None = None  # the rows that such a question scores as new
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from tailorfed.experiment.planning.plans import schedule_for
 from tailorfed.experiment.planning.protecting import check_extra, within_protection
 from tailorfed.experiment.planning.tuning import apply_changes
 from tailorfed.methods.catalogue import built_in
-from tailorfed.models.build import build_architecture, is_builtin, refuse_misspelled_model
+from tailorfed.models.build import build_architecture, is_builtin, refuse_misspelled_model, suitable_shape
 from tailorfed.network.coordinator.admin.stream_task import as_stream, check_stream_methods
 from tailorfed.network.coordinator.admin.target_check import check_target
 from tailorfed.network.coordinator.records.home import Home
@@ -149,7 +149,7 @@ class _CustomCode:
         if not is_builtin(spec) and ":" in spec and spec.rpartition(":")[2].isidentifier():
             return self.add(spec)
         # The inputs' shape is not known yet, so this checks the spelling on a shape that the model takes.
-        example = torch.zeros(2, 3, 20, 20) if "cnn" in spec else torch.zeros(2, 1)
+        example = torch.zeros(2, *suitable_shape(spec))
         with SEEDING:
             build_architecture(spec, example, 2, seed=0)
         return spec

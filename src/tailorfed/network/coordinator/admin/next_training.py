@@ -185,7 +185,7 @@ def _inputs_and_model(task: TeamTask) -> TeamTask:
         columns=task.columns,
         dictionary=task.dictionary,
         data={name: value for name, value in task.data.items() if name not in _FREE_WHEN_WARM},
-        training={name: value for name, value in task.training.items() if name in ("head", "lora")},
+        training={name: value for name, value in task.training.items() if name == "head"},
         model=task.model,
         client_model=task.client_model,
     )

@@ -97,12 +97,14 @@ def _hidden_total(team: TrainingTeam, replies: Mapping[int, Reply], size: int) -
     """Returns the secure sum of the scores, and whose they are. Raises `SumRefused` if none is safe to take.
 
     The total, less the scores that are sent openly, is the total of the members that keep theirs. So either enough
-    members keep theirs, or the sum leaves those out.
+    members keep theirs, with enough people among them, or the sum leaves those out.
     """
     keys = {client: bytes.fromhex(reply.score_keys) for client, reply in replies.items() if reply.score_keys}
     sending = {client for client in keys if not replies[client].keeps_scores}
     vector = Vector(size, empty_at=sending)
-    if len(keys) - len(sending) < team.fewest_members:
+    keeping = keys.keys() - sending
+    may_be_few_people = len(keeping) < FEWEST_PEOPLE and all(replies[client].has_few_people for client in keeping)
+    if len(keeping) < team.fewest_members or (sending and may_be_few_people):
         if len(sending) < team.fewest_members <= len(keys):
             raise SumRefused("with those that were told, they would show those of a member that keeps its own")
         vector = Vector(size)

@@ -208,8 +208,8 @@ def _summaries(setup: Setup, is_noisy: bool) -> list[str]:
         scores += (
             " At the end also, for a paper's figures: the counts, means and spreads of the target and the columns; "
             f"outcomes{by_time} by band of the prediction; and errors by subgroup. Each such count or sum is of "
-            f"at least {setup.evidence_people} of your people, or is marked as withheld. "
-            "With --keep-scores these stay here."
+            f"at least {setup.evidence_people} of your people, or is marked as withheld. A total that no other "
+            "member can add to is yours alone. With --keep-scores these stay here."
         )
     return [
         scores,
@@ -249,7 +249,7 @@ def _members_get(draft: Membership, setup: Setup, hiding: Hiding, fewest: int | 
     risk = "" if has_noise else " A model can reveal something of the rows that trained it."
     found = [
         "The team's columns with their ranges, common values and rounded counts; its scores; and models that yours "
-        f"went into.{risk}"
+        f"went into, which anyone invited later can get too.{risk}"
     ]
     if (fewest or 2) < 3:
         way_out = " To train only among three or more, add --require secure-sum." if fewest else ""

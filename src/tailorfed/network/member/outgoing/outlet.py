@@ -123,8 +123,10 @@ class Outlet:
             return _payload(Reply(instruction_id=instruction.id))  # zeros would count as a member, and hide nobody
         if is_hidden:
             keys = self._sums.hide_final(sums).hex()
+            keeps = not self.tells_scores(repeat)
+            is_small = not (self._filter.is_on or has_enough_people(repeat, choices.min_cell))
             return _payload(
-                Reply(instruction_id=instruction.id, score_keys=keys, keeps_scores=not self.tells_scores(repeat))
+                Reply(instruction_id=instruction.id, score_keys=keys, keeps_scores=keeps, has_few_people=is_small)
             )
         sent = np.zeros_like(sums) if choices.keeps_scores else sums
         return _payload(Reply(instruction_id=instruction.id), Record(sums=torch.from_numpy(sent)))

@@ -112,6 +112,8 @@ def _encoded(record: SplitRecord) -> bytes:
     arrays |= {f"view {name}": view.keys.view(np.int64) for name, view in record.views.items()}
     if record.person_keys is not None:
         arrays["person_keys"] = record.person_keys.view(np.int64)
+    if record.is_new is not None:
+        arrays["is_new"] = record.is_new
     columns = {name: view.columns for name, view in record.views.items()}
     return encode_arrays(arrays, {"format": FORMAT, "columns": columns, "is_of_training": record.is_of_training})
 
@@ -126,7 +128,13 @@ def _read_split(path: Path) -> SplitRecord:
         }
         person_keys = arrays["person_keys"].view(np.uint64) if "person_keys" in arrays else None
         return SplitRecord(
-            views, person_keys, arrays["people"], arrays["marks"], arrays["is_used"], about["is_of_training"]
+            views,
+            person_keys,
+            arrays["people"],
+            arrays["marks"],
+            arrays["is_used"],
+            about["is_of_training"],
+            arrays.get("is_new"),
         )
     except (ValueError, KeyError) as error:
         raise damaged(path, error) from None

@@ -15,7 +15,7 @@ export function historySection(path, refresh) {
   let [view, freshUntil, trainings] = [null, 0, []];
 
   async function remove({ training }, button) {
-    const consequence = "Its report, results and weights are deleted from the coordinator for good. Members keep their models, and its privacy budget stays spent.";
+    const consequence = "Its report, results and weights are deleted from the coordinator for good. Members keep the models that they have collected, and its privacy budget stays spent.";
     if (!(await confirmed(`Delete training ${training}?`, consequence, "Delete the training"))) return;
     await attempt(button, problem, () => call("DELETE", `${path}/trainings/${training}`));
     view = null;

@@ -49,7 +49,7 @@ function removalPart(path) {
   let team;
 
   async function remove() {
-    const consequence = "Its members' credentials, and all its trainings' reports and weights, are deleted from the coordinator for good. Members keep their models, and the audit log its entries.";
+    const consequence = "Its members' credentials, and all its trainings' reports and weights, are deleted from the coordinator for good. Members keep the models that they have collected, and the audit log its entries.";
     if (!(await confirmed(`Delete ${team.name}?`, consequence, "Delete for good"))) return;
     attempt(button, problem, async () => {
       await call("DELETE", path);
