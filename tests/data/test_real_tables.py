@@ -35,7 +35,12 @@ TABLES = {
     "stroke-trial/outcome.csv.xz": ({"client": "COUNTRY", "target": "dead_or_dependent"}, None, None, ()),
     "stroke-trial/events.csv.xz": ({"client": "COUNTRY", "target": "ID14"}, None, None, ()),
     "stroke-trial/survival.csv.xz": ({"client": "COUNTRY", "target": "DIED", "drop": "TD"}, None, None, ()),
-    "tcga-brca/patients.csv.xz": ({"client": "center", "target": "E", "split_column": "fold"}, None, None, ()),
+    "tcga-brca/patients.csv.xz": (
+        {"client": "center", "target": "E", "drop": "T", "split_column": "fold"},
+        None,
+        None,
+        (),
+    ),
     "rand-health/visits.csv.xz": ({"client": "site", "target": "mdvis"}, "zper", None, ()),
     "hotel-rates/bookings.csv.xz": (
         {"client": "market_segment", "target": "avg_price_per_room"},

@@ -1,7 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -54,8 +53,9 @@ class FedRoD(Method):
         net = c.net(down.shared)
         params = net.params | {_PRIVATE + name: tensor for name, tensor in state.own.items()}
         net = Net(params=params, buffers=net.buffers, moments=c.training.optimizer.init(params))
-        labels, weights = c.problem.task.split_weights(c.train.y.numpy(force=True))
-        counts = torch.from_numpy(np.bincount(labels, weights, c.problem.outputs))
+        y = c.train.y
+        labels, weights = (y, 1) if y.dim() == 1 else (y[:, 0], y[:, -1:])  # a row's weight comes last
+        counts = (weights * (labels[:, None] == torch.arange(c.problem.outputs, device=y.device))).sum(dim=0)
         return Record(net=net, log_counts=counts.to(next(iter(params.values()))).clamp_min(_ABSENT).log())
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
