@@ -131,9 +131,9 @@ def measure(folder: Path, members: int, sample: int, rounds: int, processes: int
             worker.start()
         stages.time("Joining", lambda: value("SELECT count(*) FROM facts WHERE name LIKE 'introduction %'") == members)
         coordinator.start("t")
-        stages.time("Agreeing on the columns", lambda: value("SELECT rounds FROM trainings") and coordinator.steps("t"))
+        stages.time("Agreeing on the columns, and round 1", lambda: coordinator.steps("t"))
         stages.time(f"The other {rounds - 1} rounds", lambda: value("SELECT round FROM trainings") == rounds)
-        stages.time("Validation", lambda: value("SELECT state FROM teams") != "running")
+        stages.time("The last round's validation", lambda: value("SELECT state FROM teams") != "running")
         stages.time("Test scores, models and reports", lambda: value("SELECT state FROM teams") in OVER)
         for worker in workers:
             worker.join()
