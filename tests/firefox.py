@@ -83,11 +83,14 @@ class Tab:
 
     def find(self, xpath):
         """Waits until such an element can be seen and used, and scrolls to it."""
-        expression = f"""(() => {{
+        expression = f"""(async () => {{
             const found = document.evaluate({json.dumps(xpath)}, document).iterateNext();
             if (!found?.checkVisibility() || found.disabled || found.ariaDisabled) return null;
             found.scrollIntoView({{ block: "center" }});
-            return found;
+            // Firefox scrolls back to a field a moment after it was typed in, so wait until the page stands still.
+            const before = found.getBoundingClientRect().top;
+            for (let frame = 0; frame < 4; frame++) await new Promise(requestAnimationFrame);
+            return found.isConnected && found.getBoundingClientRect().top === before ? found : null;
         }})()"""
         return until(lambda: self._evaluate(expression).get("sharedId"), lambda: f"{xpath} in {self.text('//body')}")
 
