@@ -34,6 +34,11 @@ def people_in_groups(people: np.ndarray, groups: np.ndarray, count: int) -> np.n
     return np.bincount(distinct // width, minlength=count)
 
 
+def count_distinct(people: np.ndarray) -> int:
+    """Returns how many different people these rows belong to."""
+    return int(np.count_nonzero(np.diff(np.sort(people)))) + min(len(people), 1)
+
+
 def count_training_people(federation: Federation) -> np.ndarray:
     """Returns the number of people in each client's training rows."""
     people = count_people(federation.train)

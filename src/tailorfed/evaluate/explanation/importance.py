@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorfed.data.schema import Schema
+from tailorfed.evaluate.people import count_distinct
 
 Predict = Callable[[np.ndarray], np.ndarray]  # from flat inputs to [rows, k]
 _VALUES_AT_ONCE = 2**22
@@ -64,7 +65,7 @@ class Swaps:
         for at, place in enumerate(columns.values()):
             values = value_numbers(x[:, place])
             counts = np.bincount(values)
-            if len(np.unique(people[values != counts.argmax()])) < fewest:
+            if count_distinct(people[values != counts.argmax()]) < fewest:
                 continue
             alike = counts[values[rows]]
             first_alike = (np.cumsum(counts) - counts)[values[rows]]

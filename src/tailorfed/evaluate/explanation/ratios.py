@@ -14,6 +14,7 @@ import numpy as np
 from tailorfed.evaluate.explanation.comparisons import Comparison
 from tailorfed.evaluate.explanation.likelihood import centered, fit
 from tailorfed.evaluate.explanation.model import Ratio, Ratios
+from tailorfed.evaluate.people import count_distinct
 from tailorfed.evaluate.results.scorer import intervals, nullable
 from tailorfed.tasks.effects import Effect, Response
 
@@ -38,7 +39,7 @@ class Cohort:
         return Cohort(self.x[rows], self.y[rows], self.clients[rows], self.people[rows], periods)
 
     def count_people(self, rows: np.ndarray | slice = slice(None)) -> int:
-        return len(np.unique(self.people[rows]))
+        return count_distinct(self.people[rows])
 
 
 class _NoEstimates(Exception):
