@@ -24,10 +24,16 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
+def submit_name(page, name, button):
+    """Several pages have a field called Name, so the button tells that the right one has come."""
+    page.get_by_role("button", name=button, exact=True).wait_for()
+    page.get_by_label("Name", exact=True).fill(name)
+    press(page, button)
+
+
 def invite(page, name):
     """The command that the page shows, as a shell would read it."""
-    page.get_by_label("Name", exact=True).fill(name)
-    press(page, "Make an invitation")
+    submit_name(page, name, "Make an invitation")
     card = page.get_by_role("group", name=f"Invitation for {name}")
     card.get_by_role("button", name="Copy the command").click()
     expect(card).to_contain_text("Command copied.")

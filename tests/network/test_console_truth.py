@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from console_steps import invite, open_team, press, rows, sign_in
+from console_steps import invite, open_team, press, rows, sign_in, submit_name
 from federations import until
 from playwright.sync_api import expect
 
@@ -189,8 +189,7 @@ def test_a_viewer_is_offered_nothing_that_it_may_not_do(page, coordinator):
     open_team(page, coordinator, methods=["fedavg"])
     invite(page, "bern")
     page.get_by_role("link", name="Accounts").click()
-    page.get_by_label("Name", exact=True).fill("vera")
-    press(page, "Add the account")
+    submit_name(page, "vera", "Add the account")
     password = page.get_by_role("group", name="Password of vera").locator("pre").text_content()
     press(page, "Sign out")
     page.wait_for_url("**/sign-in")
